@@ -1,0 +1,170 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/orchestrator"
+	"github.com/benchd-dev/benchd/orchestrator/abtest"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/report"
+)
+
+// contestFlags say how long an A/B goes on, and how it is judged.
+type contestFlags struct {
+	verdictFlags
+	maxRounds    int
+	budget       time.Duration
+	precisionPct float64
+	self         bool
+}
+
+func (f *contestFlags) register(cmd *cobra.Command) {
+	f.verdictFlags.register(cmd)
+	cmd.Flags().IntVar(&f.maxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most pairs to measure for a cell")
+	cmd.Flags().DurationVar(&f.budget, "budget", 0, "the most time to spend measuring, as in 10m")
+	cmd.Flags().Var((*percentage)(&f.precisionPct), "precision", "go on until each interval is within plus or minus this, and not until a verdict")
+	cmd.Flags().BoolVar(&f.self, "self", false, "compare one side with itself, to learn how small a change this machine can see")
+}
+
+func (f *contestFlags) contest(sides []string) (contest orchestrator.Contest, err error) {
+	contest = orchestrator.Contest{
+		Self: f.self, Budget: f.budget,
+		Rule: abtest.Rule{MaxRounds: f.maxRounds, MarginPct: f.marginPct, PrecisionPct: f.precisionPct, Exhaustive: f.self},
+	}
+	for i, side := range sides {
+		if *[]*receipts.Selector{&contest.Base, &contest.Candidate}[i], err = parseSelector(side); err != nil {
+			return contest, err
+		}
+	}
+	if err := contest.Check(); err != nil {
+		return contest, err
+	}
+	return contest, f.check()
+}
+
+func (a *app) abCommand() *cobra.Command {
+	var flags contestFlags
+	var changes sweepFlags
+	var model, note string
+	cmd := &cobra.Command{
+		Use:   "ab [SWEEP] BASE CANDIDATE",
+		Short: "Measure two sides in random pairs, until there is a verdict",
+		Long: `Measures two sides in random pairs, until there is a verdict.
+
+A side is key=value, for build, model, device, env.NAME or any key of the
+matrix. The value need not be in the sweep, and with -m there need be no sweep.`,
+		Example: `  benchd ab -m model.gguf build=./old/llama-bench build=./new/llama-bench
+  benchd ab ladder.yaml flash_attn=off flash_attn=on --set quant=Q4_K_M
+  benchd ab review.yaml build=main build=my-branch -o md --fail-on slower,failed
+  benchd ab -m model.gguf --self`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, sides, err := abArguments(cmd, args, model, flags.self)
+			if err != nil {
+				return err
+			}
+			contest, err := flags.contest(sides)
+			if err != nil {
+				return err
+			}
+			if err := changes.apply(s); err != nil {
+				return err
+			}
+			outcome, err := a.ab(cmd.Context(), s, contest, orchestrator.Options{Note: note, Command: typedCommand()})
+			// The gate speaks first: its status says more than a failure's.
+			return cmp.Or(flags.gate(outcome.Comparisons), err)
+		},
+	}
+	flags.register(cmd)
+	changes.register(cmd)
+	cmd.Flags().StringVarP(&model, "model", "m", "", "a GGUF `file`, or a shape such as tiny, in place of a sweep")
+	cmd.Flags().StringVar(&note, "note", "", "a remark to store with the receipts")
+	return cmd
+}
+
+// abArguments tells the sweep, if there is one, from the sides.
+func abArguments(cmd *cobra.Command, args []string, model string, self bool) (s *sweep.Sweep, sides []string, err error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, nil, err
+	}
+	s, sides = sweep.New("ab", dir), args
+	hasFile := len(args) > 0 && (len(args) == 3 || self && len(args) == 2 || !strings.Contains(args[0], "=") && model == "")
+	if hasFile {
+		sides = args[1:]
+	}
+	switch {
+	case self && len(sides) > 1:
+		return nil, nil, usageErrorf("usage: benchd ab [SWEEP] [SIDE] --self")
+	case !self && len(sides) != 2:
+		return nil, nil, usageErrorf("usage: %s", cmd.UseLine())
+	case hasFile:
+		s, err = sweep.Load(args[0])
+	case model == "" && !strings.Contains(strings.Join(sides, " "), "model="):
+		return nil, nil, usageErrorf("ab needs a sweep file, or a model with -m")
+	}
+	if err == nil && model != "" {
+		err = s.Set("model", []string{model}, dir)
+	}
+	return s, sides, err
+}
+
+func (a *app) ab(ctx context.Context, s *sweep.Sweep, contest orchestrator.Contest, options orchestrator.Options) (outcome orchestrator.ABOutcome, err error) {
+	if contest.Dir, err = os.Getwd(); err != nil {
+		return outcome, err
+	}
+	bench, err := a.measuringBench(ctx)
+	if err != nil {
+		return outcome, err
+	}
+	if outcome, err = bench.AB(ctx, s, contest, options); outcome.Run.ID == "" {
+		return outcome, err
+	}
+	a.flush(context.WithoutCancel(ctx))
+	r := abReport(contest, outcome.Run, outcome.Comparisons, a.format)
+	switch {
+	case outcome.Run.Interrupted:
+		r.Notes = append(r.Notes, "it was interrupted; the verdicts so far hold all the same")
+	case outcome.OutOfBudget:
+		r.Notes = append(r.Notes, "the budget of "+contest.Budget.String()+" ran out")
+	}
+	if err = errors.Join(err, a.print(r)); err != nil {
+		return outcome, err
+	}
+	return outcome, cmp.Or(failedReceipts(outcome.Failures, outcome.Run.ID), uncompared(outcome.Comparisons))
+}
+
+func abReport(contest orchestrator.Contest, run receipts.Run, rows []receipts.Comparison, format report.Format) report.Report {
+	question := report.Question{Base: contest.Base.String(), Candidate: contest.Candidate.String(), Self: contest.Self}
+	if !contest.Self {
+		question.Settle = func(receipts.Comparison) ([]string, string) { return withMoreRounds(run), "" }
+	}
+	if format == report.Markdown {
+		question.Repeat = run.Command
+	}
+	return report.Comparisons(question, rows)
+}
+
+// uncompared keeps an A/B in which a side never ran from passing for a success.
+func uncompared(rows []receipts.Comparison) error {
+	if len(rows) == 0 || slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Verdict == receipts.CandidateFailed }) ||
+		!slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Delta != nil }) {
+		return errors.New("the two sides could not be compared")
+	}
+	return nil
+}
+
+// withMoreRounds returns the command of an A/B with room for an interval about half as wide.
+func withMoreRounds(run receipts.Run) []string {
+	rounds := min(max(4*run.Rounds, abtest.DefaultMaxRounds), sweep.MostRounds)
+	return append(withoutFlags(run.Command, "--max-rounds", "--budget", "--precision"), "--max-rounds", strconv.Itoa(rounds))
+}

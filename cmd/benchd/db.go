@@ -1,0 +1,77 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/receipts/store"
+)
+
+func (a *app) dbCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "db url|start|stop",
+		Short: "Control the private Postgres, and let psql in",
+		RunE:  func(cmd *cobra.Command, _ []string) error { return usageErrorf("usage: %s", cmd.UseLine()) },
+	}
+	private := func(cmd *cobra.Command, _ []string) error {
+		if a.externalURL() != "" {
+			return usageErrorf("%s controls only the private Postgres, and --db or BENCHD_DB names another", cmd.CommandPath())
+		}
+		return nil
+	}
+	cmd.AddCommand(&cobra.Command{
+		Use:     "url",
+		Short:   "Print the database's address, without any password, starting it if need be",
+		Example: `  psql "$(benchd db url)"`,
+		Args:    takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Opening it makes the views exist before psql looks for them.
+			if _, err := a.store(cmd.Context()); err != nil {
+				return err
+			}
+			url, err := a.databaseURL(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if a.externalURL() != "" {
+				url = store.ForPsql(url)
+			}
+			_, err = fmt.Fprintln(a.stdout, url)
+			return err
+		},
+	}, &cobra.Command{
+		Use:     "start",
+		Short:   "Start the private Postgres; any command that needs it does so too",
+		Args:    takes(0, 0),
+		PreRunE: private,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := a.store(cmd.Context()); err != nil {
+				return err
+			}
+			a.console.Notice("the private Postgres is running")
+			return nil
+		},
+	}, &cobra.Command{
+		Use:     "stop",
+		Short:   "Stop the private Postgres",
+		Args:    takes(0, 0),
+		PreRunE: private,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cluster, err := privateCluster()
+			if err != nil {
+				return err
+			}
+			wasRunning, err := cluster.Stop(cmd.Context())
+			switch {
+			case err != nil:
+			case wasRunning:
+				a.console.Notice("the private Postgres has stopped")
+			default:
+				a.console.Notice("the private Postgres was not running")
+			}
+			return err
+		},
+	})
+	return cmd
+}

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/userdirs"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// A finding is one line of doctor's report.
+type finding struct {
+	Check  string `json:"check"`
+	State  string `json:"state"`
+	Detail string `json:"detail"`
+}
+
+// The states of a finding. Only missing keeps benchd from working.
+const (
+	fine    = "ok"
+	absent  = "absent"
+	noisy   = "noise"
+	missing = "missing"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what is installed, what is missing and how to get it, and what will add noise",
+		Args:  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			host := a.host()
+			// Noise is looked at first, before doctor's own children make any.
+			noise := checkNoise(cmd.Context(), host)
+			findings := slices.Concat([]finding{a.checkDatabase(cmd.Context())}, checkPrograms(cmd.Context(), host), noise)
+			table := report.Table{Columns: []string{"check", "state", "detail"}}
+			for _, f := range findings {
+				table.Rows = append(table.Rows, []string{f.Check, f.State, f.Detail})
+			}
+			if err := a.print(report.OfTable(table, findings)); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(findings, func(f finding) bool { return f.State == missing }) {
+				return errors.New("something that benchd needs is missing")
+			}
+			return nil
+		},
+	}
+}
+
+func (a *app) checkDatabase(ctx context.Context) finding {
+	if a.externalURL() != "" {
+		db, err := a.store(ctx)
+		if err != nil {
+			return finding{"Postgres", missing, err.Error()}
+		}
+		version, err := db.ServerVersion(ctx)
+		if err != nil {
+			return finding{"Postgres", missing, err.Error()}
+		}
+		return finding{"Postgres", fine, "version " + version + ", from --db or BENCHD_DB"}
+	}
+	home, err := userdirs.Home()
+	if err != nil {
+		return finding{"Postgres", missing, err.Error()}
+	}
+	cluster, _ := privateCluster() // its only error is that of Home
+	installation, err := cluster.Installation()
+	if err != nil {
+		return finding{"Postgres", missing, err.Error()}
+	}
+	state := "starts when it is needed"
+	if cluster.Running(ctx) {
+		state = "is running"
+	}
+	return finding{"Postgres", fine, fmt.Sprintf("version %d in %s; the private cluster under %s %s", installation.Major, installation.BinDir, home, state)}
+}
+
+func checkPrograms(ctx context.Context, host *devices.Host) []finding {
+	const getLlama = `; run "make demo", install llama.cpp with conda or Homebrew, or put your own build on PATH`
+	bench := finding{"llama-bench", missing, "not on PATH" + getLlama}
+	gpus := finding{"GPUs", absent, host.NoGPUs + ", so sweeps run on the CPU"}
+	if host.NoGPUs == "" {
+		gpus = finding{"GPUs", fine, fmt.Sprintf("%d of %d granted, driver %s", len(host.Granted()), len(host.GPUs), host.Driver)}
+	}
+	if path, ok := userdirs.LlamaTool("llama-bench"); ok {
+		bench = finding{"llama-bench", fine, path}
+		if err := process.Run(ctx, process.Spec{Argv: []string{path, "--help"}, Timeout: time.Minute}).Failure(); err != nil {
+			bench = finding{"llama-bench", missing, path + " does not run: " + err.Error()}
+		}
+		listed := process.Run(ctx, process.Spec{Argv: []string{path, "--list-devices"}, Timeout: time.Minute})
+		if host.NoGPUs == "" && listed.Err == nil && !strings.Contains(listed.Stdout, "CUDA0") {
+			gpus.Detail += fmt.Sprintf(`; %s cannot use them, so name a CUDA build in "builds"`, filepath.Base(path))
+		}
+	}
+	quantize := finding{"llama-quantize", absent, "only needed to quantize on demand" + getLlama}
+	if path, ok := userdirs.LlamaTool("llama-quantize"); ok {
+		quantize = finding{"llama-quantize", fine, path}
+	}
+	git := finding{"git", absent, "only needed for builds from a repository"}
+	if path, err := exec.LookPath("git"); err == nil {
+		git = finding{"git", fine, path}
+	}
+	return []finding{bench, quantize, git, gpus}
+}
+
+func checkNoise(ctx context.Context, host *devices.Host) (findings []finding) {
+	const look = 500 * time.Millisecond
+	watch := host.Watch(devices.Target{})
+	select {
+	case <-ctx.Done():
+	case <-time.After(look):
+	}
+	if seen := watch.Stop(); seen.HostCPUs > 0 {
+		busy, stolen := seen.HostBusy.Seconds()/look.Seconds(), seen.Stolen.Seconds()/look.Seconds()
+		load := finding{"CPU load", fine, fmt.Sprintf("%.1f of %d CPUs are busy", busy, seen.HostCPUs)}
+		if busy > float64(seen.HostCPUs)/4 {
+			load.State, load.Detail = noisy, load.Detail+"; verdicts will take longer"
+		}
+		if stolen > 0.05*float64(seen.HostCPUs) {
+			load.State, load.Detail = noisy, load.Detail+"; the hypervisor withholds CPU time"
+		}
+		findings = append(findings, load)
+	}
+	switch governor := devices.Governor(); governor {
+	case "":
+	case "performance":
+		findings = append(findings, finding{"CPU governor", fine, governor})
+	default:
+		findings = append(findings, finding{"CPU governor", noisy, governor + " lets the clock wander; run: sudo cpupower frequency-set -g performance"})
+	}
+	for _, gpu := range host.Granted() {
+		name := fmt.Sprint("GPU ", gpu.Index)
+		now := host.Read(gpu)
+		if len(now.Processes) > 0 {
+			findings = append(findings, finding{name, noisy, "other processes are using it; benchd will wait, retry and then warn"})
+		}
+		if len(now.Throttled) > 0 {
+			findings = append(findings, finding{name, noisy, "it is throttled (" + strings.Join(now.Throttled, ", ") + "); check its cooling and power"})
+		}
+	}
+	return findings
+}

@@ -1,0 +1,135 @@
+// Command benchd measures llama.cpp and other benchmarks, keeps every launch
+// as a receipt in Postgres, and says whether a change was really faster.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/store"
+)
+
+// Exit statuses.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+	exitGate    = 3
+)
+
+// An exitError ends the program with a status of its own.
+type exitError struct {
+	status  int
+	message string
+}
+
+func (e *exitError) Error() string { return e.message }
+
+func usageErrorf(format string, args ...any) error {
+	return &exitError{exitUsage, fmt.Sprintf(format, args...)}
+}
+
+var errInterrupted = errors.New("interrupted")
+
+func main() {
+	ctx, interrupt := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	go func() {
+		<-signals
+		interrupt(errInterrupted)
+	}()
+
+	a := &app{format: report.Text, stdout: os.Stdout, console: newConsole(os.Stderr), signals: signals}
+	err := a.root().ExecuteContext(ctx)
+	a.close()
+	if err == nil {
+		return
+	}
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		err = errInterrupted
+	}
+	for line := range strings.SplitSeq(strings.TrimSpace("benchd: "+err.Error()), "\n") {
+		a.console.say(strings.ReplaceAll(line, "\t", "  "))
+	}
+	os.Exit(statusOf(err, a.began))
+}
+
+func statusOf(err error, began bool) int {
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		return exit.status
+	}
+	_, badSweep := errors.AsType[*sweep.Error](err)
+	_, badQuery := errors.AsType[*store.QueryError](err)
+	if badSweep || badQuery || !began {
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "benchd",
+		Short: "Run benchmark sweeps, keep receipts in Postgres, and answer \"was it really faster?\"",
+		Long: `benchd runs benchmark sweeps, keeps every launch as a receipt in Postgres, and
+answers "was it really faster?". Start with "benchd demo".
+
+Exit status: 0 done; 1 a failure, or a run with a failed cell; 2 bad usage or
+input; 3 a --fail-on gate.`,
+		Version:       version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		// Any error before this is one of usage.
+		PersistentPreRun: func(*cobra.Command, []string) { a.began = true },
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return usageErrorf("%s; see \"%s --help\"", err, cmd.CommandPath())
+	})
+	root.PersistentFlags().StringVar(&a.url, "db", "", "the Postgres `URL` (default $BENCHD_DB, else a private cluster under $BENCHD_HOME)")
+	root.PersistentFlags().VarP(&a.format, "output", "o", "table, json, csv or md")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Start here:", []*cobra.Command{a.demoCommand(), a.doctorCommand(), a.devicesCommand()}},
+		{"Measure:", []*cobra.Command{a.planCommand(), a.runCommand(), a.abCommand()}},
+		{"Ask:", []*cobra.Command{a.deltaCommand(), a.lsCommand(), a.showCommand(), a.sqlCommand()}},
+		{"Look after the data:", []*cobra.Command{a.retractCommand(), a.dbCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	return root
+}
+
+// takes checks the number of arguments, and answers a wrong one with the usage.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return usageErrorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "unknown"
+}

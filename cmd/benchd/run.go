@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/orchestrator"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts/report"
+)
+
+// runFlags are shared by run and plan, so that a plan can show any run.
+type runFlags struct {
+	sweepFlags
+	rounds int
+}
+
+func (f *runFlags) register(cmd *cobra.Command) {
+	f.sweepFlags.register(cmd)
+	cmd.Flags().IntVar(&f.rounds, "rounds", 0, "how many times to launch each cell (default: the sweep's)")
+}
+
+func (f *runFlags) load(cmd *cobra.Command, path string) (*sweep.Sweep, error) {
+	s, err := f.sweepFlags.load(path)
+	if err == nil && cmd.Flags().Changed("rounds") {
+		err = s.Set("rounds", []string{strconv.Itoa(f.rounds)}, "")
+	}
+	return s, err
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var flags runFlags
+	var note string
+	cmd := &cobra.Command{
+		Use:     "run SWEEP",
+		Short:   "Run a sweep now, and store a receipt for every launch and test",
+		Example: "  benchd run ladder.yaml --set quant=Q8_0,Q4_K_M --rounds 3 --tag cache=warm",
+		Args:    takes(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, err := flags.load(cmd, args[0])
+			if err != nil {
+				return err
+			}
+			_, err = a.run(cmd.Context(), s, orchestrator.Options{Note: note, Command: typedCommand()})
+			return err
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVar(&note, "note", "", "a remark to store with the receipts")
+	return cmd
+}
+
+func (a *app) run(ctx context.Context, s *sweep.Sweep, options orchestrator.Options) (orchestrator.Outcome, error) {
+	bench, err := a.measuringBench(ctx)
+	if err != nil {
+		return orchestrator.Outcome{}, err
+	}
+	outcome, err := bench.Run(ctx, s, options)
+	if outcome.Run.ID == "" {
+		return outcome, err
+	}
+	a.flush(context.WithoutCancel(ctx))
+	if err = errors.Join(err, a.print(report.Summary(outcome.Run, outcome.Receipts))); err != nil {
+		return outcome, err
+	}
+	return outcome, failedReceipts(outcome.Failures, outcome.Run.ID)
+}
+
+func failedReceipts(count int, run string) error {
+	if count == 0 {
+		return nil
+	}
+	return errors.New(report.Count(count, "receipt") + " failed or did not run as asked; see: benchd ls run=" + run)
+}

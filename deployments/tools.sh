@@ -1,0 +1,91 @@
+#!/bin/sh
+# Installs what the demo or the tests need and this machine lacks.
+#
+#   tools.sh demo   Postgres and llama.cpp, through conda, Homebrew or apt
+#   tools.sh test   Postgres, two exact builds of llama.cpp, and golangci-lint
+#   tools.sh dir    prints the folder for conda's packages, where benchd looks too
+set -eu
+
+if [ -n "${BENCHD_TOOLS:-}" ]; then
+	tools=$BENCHD_TOOLS
+elif [ "$(id -u)" = 0 ]; then
+	# Postgres will not run as root, and its account cannot enter root's home.
+	tools=/opt/benchd
+else
+	tools=${XDG_DATA_HOME:-$HOME/.local/share}/benchd/tools
+fi
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+give_up() {
+	echo "Cannot install $1. $2" >&2
+	exit 1
+}
+
+installed() { [ -x "$tools/$1/bin/$2" ] && [ ! -e "$tools/$1.unfinished" ]; }
+
+# from_conda FOLDER PROGRAM PACKAGE...
+from_conda() {
+	folder=$1 program=$2
+	shift 2
+	installed "$folder" "$program" && return
+	for conda in micromamba mamba conda; do
+		have $conda || continue
+		echo "Installing $* into $tools/$folder with $conda" >&2
+		(umask 022 && mkdir -p "$tools" && : >"$tools/$folder.unfinished" && rm -rf "${tools:?}/$folder" &&
+			$conda create --quiet --yes --prefix "$tools/$folder" --override-channels --channel conda-forge "$@" >&2 &&
+			rm "$tools/$folder.unfinished") && return
+	done
+	return 1
+}
+
+from_brew() { have brew && brew install "$1"; }
+
+from_apt() {
+	have apt-get || return 1
+	sudo=
+	if [ "$(id -u)" != 0 ]; then
+		have sudo || return 1
+		sudo=sudo
+	fi
+	$sudo apt-get update -qq && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1"
+}
+
+has_postgres() {
+	installed postgresql initdb && return
+	for dir in "${BENCHD_PG_BIN:-}" "$(dirname "$(command -v initdb || echo /)")" /usr/lib/postgresql/*/bin /usr/pgsql-*/bin \
+		/opt/homebrew/opt/postgresql*/bin /usr/local/opt/postgresql*/bin /home/linuxbrew/.linuxbrew/opt/postgresql*/bin; do
+		case $(id -u):$dir in 0:"$HOME"/*) continue ;; esac
+		major=$("$dir/postgres" --version 2>/dev/null | sed -n 's/^[^0-9]*\([0-9]*\).*/\1/p')
+		[ -x "$dir/initdb" ] && [ "${major:-0}" -ge 15 ] && return
+	done
+	return 1
+}
+
+postgres() {
+	has_postgres || from_conda postgresql initdb 'postgresql>=15' || from_brew postgresql@18 || { from_apt postgresql && has_postgres; } ||
+		give_up Postgres "Install the server programs of Postgres 15 or later, or set BENCHD_DB to a server's URL."
+}
+
+case ${1:-} in
+dir) echo "$tools" ;;
+demo)
+	[ -n "${BENCHD_DB:-}" ] || postgres
+	{ have llama-bench && have llama-quantize; } ||
+		from_conda llama.cpp llama-bench 'llama.cpp=9222=cpu*' || from_conda llama.cpp llama-bench 'llama.cpp=*=cpu*' ||
+		from_brew llama.cpp || from_apt llama.cpp ||
+		give_up llama.cpp "Install micromamba or Homebrew and try again, or build llama.cpp and put llama-bench and llama-quantize on PATH."
+	;;
+test)
+	postgres
+	need_conda="The tests need exact versions from conda-forge: install micromamba, mamba or conda, and try again."
+	from_conda llama.cpp-9222 llama-bench 'llama.cpp=9222=cpu*' || give_up "llama.cpp 9222" "$need_conda"
+	from_conda llama.cpp-6441 llama-bench 'llama.cpp=6441=cpu*' || give_up "llama.cpp 6441" "$need_conda"
+	from_conda golangci-lint golangci-lint golangci-lint=2.12.2 || give_up golangci-lint "$need_conda"
+	have git || from_brew git || from_apt git || give_up git "Install it, and try again."
+	;;
+*)
+	echo "usage: tools.sh demo|test|dir" >&2
+	exit 2
+	;;
+esac

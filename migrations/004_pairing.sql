@@ -1,0 +1,286 @@
+-- +goose Up
+
+-- The first half of delta: which receipts are compared with which.
+
+-- A point is one series in one run under one build and environment. It is one
+-- replicate when runs are compared.
+create type benchd_private.point as (
+    series       uuid,
+    workload_id  integer,
+    context_id   integer,
+    run_id       integer,
+    run_kind     text,
+    at           timestamptz,
+    -- Hashes of the conditions that have to match between the sides.
+    workload_key uuid,
+    context_key  uuid,
+    n_ok         integer,
+    n_not_ok     integer,
+    -- The geometric mean of the ok values, or their mean if one is not positive.
+    value        double precision,
+    positive     boolean,
+    -- The ok receipts, or the others if there are none; sorted.
+    ids          text[] collate "C",
+    reason       text,
+    -- The row of ab's report that rests on exactly these receipts, and on which side.
+    ab_position  integer,
+    ab_candidate boolean
+);
+
+create type benchd_private.pair as (
+    base             benchd_private.point,
+    candidate        benchd_private.point,
+    -- Whether the conditions of build and environment match.
+    exact            boolean,
+    base_points      benchd_private.point[],
+    candidate_points benchd_private.point[]
+);
+
+-- The keys that may differ between the sides: the treatment and what follows from it.
+-- +goose StatementBegin
+create function benchd_private.free_keys(base benchd_private.term[], candidate benchd_private.term[], ignored text[])
+returns text[] language plpgsql stable as $$
+declare
+    -- A term that both sides have is a filter.
+    free text[] := array(select key from (
+        (select * from unnest(base) except select * from unnest(candidate)) union
+        (select * from unnest(candidate) except select * from unnest(base))) treatment);
+    label_keys text[];
+    classes text[];
+begin
+    if 'label' = any(free) then
+        execute format('select array(select unnest(label_keys) from benchd_private.runs where id in
+                            (select r.run_id from benchd_private.receipts r where (%s) or (%s)))',
+                       benchd_private.predicate(base), benchd_private.predicate(candidate)) into label_keys;
+        free := free || label_keys;
+    end if;
+    classes := array(select class from benchd_private.condition_keys where key = any(free) and class in ('machine', 'build'));
+    if 'machine' = any(classes) then
+        classes := classes || 'environment'::text;
+    end if;
+    if free && '{run,id}' then
+        classes := classes || 'build'::text;
+    end if;
+    if free && '{model,quant}' then
+        free := free || '{model_hash,model_size,weights}'::text[];
+    end if;
+    if 'driver' = any(free) then
+        free := free || 'cuda'::text;
+    end if;
+    return free || ignored || array(select key::text from benchd_private.condition_keys where class = any(classes));
+end $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+create function benchd_private.points(predicate text, free text[]) returns benchd_private.point[]
+language plpgsql stable as $$
+declare
+    points benchd_private.point[];
+begin
+    execute format($query$
+        with grouped as (
+            select r.workload_id, r.context_id, r.run_id, max(r.measured_at) as at,
+                   count(*) filter (where r.status = 'ok') as n_ok,
+                   sum(count(*) filter (where r.status <> 'ok')) over in_run as n_not_ok,
+                   bool_or(bool_or(r.status = 'ok')) over in_run as run_has_ok,
+                   min(r.value) filter (where r.status = 'ok') as least,
+                   max(r.value) filter (where r.status = 'ok') as most,
+                   sum(r.value) filter (where r.status = 'ok') as total,
+                   -- Summed in a fixed order, so that every caller gets the same last digit.
+                   sum(ln(r.value) order by r.id) filter (where r.status = 'ok' and r.value > 0) as log_total,
+                   coalesce(array_agg(r.id order by r.id) filter (where r.status = 'ok'), array_agg(r.id order by r.id)) as ids,
+                   min(min(r.status || coalesce(': ' || r.reason, '')) filter (where r.status <> 'ok')) over in_run as reason
+            from benchd_private.receipts r
+            where (%s) and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)
+            group by r.workload_id, r.run_id, r.context_id
+            window in_run as (partition by r.workload_id, r.run_id)
+        ), workloads as materialized (
+            select id, series, md5(metric || better || (significant - $1)::text)::uuid as key
+            from benchd_private.workloads where id in (select workload_id from grouped)
+        ), contexts as materialized (
+            select id, md5((conditions - $1)::text)::uuid as key
+            from benchd_private.contexts where id in (select context_id from grouped)
+        )
+        select array_agg(row(
+            w.series, g.workload_id, g.context_id, g.run_id, run.kind, coalesce(g.at, run.started_at), w.key, c.key,
+            g.n_ok, g.n_not_ok,
+            case when g.least = g.most then g.least when g.least > 0 then exp(g.log_total / g.n_ok) else g.total / g.n_ok end,
+            coalesce(g.least > 0, false), g.ids, g.reason, v.position, v.candidate_receipts @> g.ids)::benchd_private.point)
+        from grouped g
+        join workloads w on w.id = g.workload_id
+        join contexts c on c.id = g.context_id
+        join benchd_private.runs run on run.id = g.run_id
+        -- A side that never ran may have receipts under several contexts, as
+        -- a failure does not always learn the build's commit.
+        left join benchd_private.verdicts v on v.run_id = g.run_id and (
+            g.ids in (v.base_receipts, v.candidate_receipts)
+            or g.n_ok = 0 and (g.ids <@ v.base_receipts or g.ids <@ v.candidate_receipts))
+        where g.n_ok > 0 or not g.run_has_ok
+    $query$, predicate) using free into points;
+    return coalesce(points, '{}');
+end $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+create function benchd_private.conditions_of(p benchd_private.point) returns jsonb
+language plpgsql stable as $$
+begin
+    return (select w.conditions || c.conditions from benchd_private.workloads w, benchd_private.contexts c
+            where w.id = p.workload_id and c.id = p.context_id);
+end $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+create function benchd_private.significant_of(p benchd_private.point) returns jsonb
+language plpgsql stable as $$
+begin
+    return (select w.significant || c.conditions from benchd_private.workloads w, benchd_private.contexts c
+            where w.id = p.workload_id and c.id = p.context_id);
+end $$;
+-- +goose StatementEnd
+
+-- The keys that confound two points.
+-- +goose StatementBegin
+create function benchd_private.differing(base benchd_private.point, candidate benchd_private.point, free text[])
+returns text[] language plpgsql stable as $$
+declare
+    b jsonb;
+    c jsonb;
+    keys text[];
+begin
+    if base.workload_key = candidate.workload_key and base.context_key = candidate.context_key then
+        return '{}';
+    end if;
+    b := benchd_private.significant_of(base) - free;
+    c := benchd_private.significant_of(candidate) - free;
+    keys := array(
+        select k.key from benchd_private.condition_keys k
+        where b -> k.key is distinct from c -> k.key
+          -- A launch that failed may not have learned its commit or read its model.
+          and not (k.class in ('build', 'environment')
+                   and (base.n_ok = 0 and not b ? k.key or candidate.n_ok = 0 and not c ? k.key))
+        order by k.key);
+    -- llama.cpp cuts the default n_ubatch of 512 down to n_batch. That is an
+    -- effect of n_batch and not a second difference.
+    if 'n_ubatch' = any(keys) and (
+        select bool_and(coalesce(not benchd_private.significant_of(p) ? 'n_ubatch' or s ->> 'n_ubatch' = s ->> 'n_batch'
+                                 and s ->> 'n_batch' ~ '^([0-9]{1,2}|[1-4][0-9]{2}|50[0-9]|51[01])$', false))
+        from unnest(array[base, candidate]) p, benchd_private.conditions_of(p) s)
+    then
+        keys := array_remove(keys, 'n_ubatch');
+    end if;
+    return keys;
+end $$;
+-- +goose StatementEnd
+
+-- A series' best evidence: runs that worked before those that did not, and
+-- runs of ab, which belong to no series, only when there is nothing else.
+-- +goose StatementBegin
+create function benchd_private.best_points(points benchd_private.point[]) returns benchd_private.point[]
+language sql immutable as $$
+    select array_agg(point) from (
+        select p as point, rank() over (order by p.n_ok = 0, p.run_kind = 'ab') from unnest(points) p
+    ) ranked where rank = 1
+$$;
+-- +goose StatementEnd
+
+-- Chooses one point from each of two series: the newest run that holds both,
+-- else the runs on either side of the newest change from one to the other.
+-- +goose StatementBegin
+create function benchd_private.choose(bases benchd_private.point[], candidates benchd_private.point[], free text[])
+returns benchd_private.pair language plpgsql stable as $$
+declare
+    chosen record;
+    exact boolean;
+begin
+    foreach exact in array '{true,false}'::boolean[] loop
+        select b, c into chosen from (
+            select b, c from unnest(bases) b join unnest(candidates) c on b.run_id = c.run_id
+            where b.run_kind <> 'ab' or b.ab_position = c.ab_position
+            order by greatest(b.at, c.at) desc, b.run_id desc, b.context_id desc, c.context_id desc
+            offset 0
+        ) shared
+        where not exact or (b).run_kind = 'ab' or (b).context_key = (c).context_key
+           or least((b).n_ok, (c).n_ok) = 0 and benchd_private.differing(b, c, free) = '{}'
+        limit 1;
+        exit when found;
+
+        select case when is_candidate then previous else point end as b,
+               case when is_candidate then point else previous end as c
+        into chosen from (
+            select point, is_candidate, lag(point) over in_time as previous, lag(is_candidate) over in_time as was_candidate
+            from (select p, false from unnest(benchd_private.best_points(bases)) p union all
+                  select p, true from unnest(benchd_private.best_points(candidates)) p) as sides (point, is_candidate)
+            window in_time as (partition by case when exact then (point).context_key end
+                               order by (point).at, (point).run_id, is_candidate, (point).context_id)
+        ) timeline
+        where is_candidate <> was_candidate
+        order by (point).at desc, (point).run_id desc
+        limit 1;
+        exit when found;
+    end loop;
+    return row(chosen.b, chosen.c, exact, bases, candidates)::benchd_private.pair;
+end $$;
+-- +goose StatementEnd
+
+-- One row per pair of series. A series without an exact partner gets the
+-- nearest one of the same test and metric, or else a row to itself.
+-- +goose StatementBegin
+create function benchd_private.pairs(bases benchd_private.point[], candidates benchd_private.point[], free text[])
+returns setof benchd_private.pair language sql stable as $$
+    with points as (
+        select p as point, false as is_candidate from unnest(bases) p union all
+        select p, true from unnest(candidates) p
+    ), arms as materialized (
+        select grouped.*, row_number() over () as arm, points[1] as newest,
+               (select row(w.test, w.metric, w.better)::text from benchd_private.workloads w where w.id = (points[1]).workload_id) as kind
+        from (
+            select is_candidate, (point).series, (point).workload_key,
+                   array_agg(point order by (point).at desc, (point).run_id desc, (point).context_id desc) as points
+            from points group by 1, 2, 3
+        ) grouped
+    ), ab_rows as (
+        select a.arm, a.is_candidate, p.run_id, p.ab_position from arms a, unnest(a.points) p where p.ab_position is not null
+    ), partners as (
+        select b.arm as base_arm, c.arm as candidate_arm
+        from arms b join arms c using (workload_key) where not b.is_candidate and c.is_candidate
+        union
+        select b.arm, c.arm from ab_rows b join ab_rows c using (run_id, ab_position) where not b.is_candidate and c.is_candidate
+    ), tried as materialized (
+        select base_arm, candidate_arm, benchd_private.choose(b.points, c.points, free) as pair
+        from partners join arms b on b.arm = base_arm join arms c on c.arm = candidate_arm
+    ), lonely as (
+        select * from arms where arm in (
+            select arm from arms except select unnest(array[base_arm, candidate_arm]) from tried where (pair).exact)
+    ), facts as (
+        select a.arm, dense_rank() over (order by fact.key, fact.value)::integer as fact
+        from arms a, jsonb_each_text(benchd_private.significant_of(a.newest) - free) fact
+    ), signed as materialized (
+        -- A bit per key=value makes the distance between two series one XOR.
+        select a.arm, a.is_candidate, a.kind, a.workload_key, a.series, (a.newest).at, signatures.bits
+        from arms a left join (
+            select arm, bit_or(set_bit(repeat('0', (select max(fact) from facts))::varbit, fact - 1, 1)) as bits
+            from facts group by arm
+        ) signatures using (arm)
+        where exists (select from lonely)
+    ), nearest as (
+        select distinct case when own.is_candidate then other.arm else own.arm end as base_arm,
+                        case when own.is_candidate then own.arm else other.arm end as candidate_arm
+        from lonely join signed own using (arm)
+        left join lateral (
+            select s.arm from signed s where s.is_candidate <> own.is_candidate and s.kind = own.kind
+            order by s.workload_key <> own.workload_key, bit_count(s.bits # own.bits), s.at desc, s.series
+            limit 1
+        ) other on true
+    )
+    select (pair).* from tried where (pair).exact
+    union all
+    select (pair).* from (
+        select case when base_arm is null or candidate_arm is null
+                    then row(b.newest, c.newest, false, b.points, c.points)::benchd_private.pair
+                    else benchd_private.choose(b.points, c.points, free) end as pair
+        from nearest left join arms b on b.arm = base_arm left join arms c on c.arm = candidate_arm
+        offset 0
+    ) inexact
+$$;
+-- +goose StatementEnd

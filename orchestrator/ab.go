@@ -1,0 +1,216 @@
+package orchestrator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator/abtest"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners/filehash"
+)
+
+// A Contest says what an A/B compares, and for how long.
+type Contest struct {
+	// Base and Candidate give keys of the sweep one value each.
+	Base, Candidate receipts.Selector
+	// Self compares the base with itself.
+	Self bool
+	// Dir is what paths in the selectors are relative to.
+	Dir  string
+	Rule abtest.Rule
+	// Budget, if not 0, bounds the time spent measuring.
+	Budget time.Duration
+}
+
+// An ABOutcome is an Outcome with its verdicts.
+type ABOutcome struct {
+	Outcome
+	Comparisons []receipts.Comparison
+	OutOfBudget bool
+}
+
+// A match is a launch of the base and its like of the candidate.
+type match [2]*Launch
+
+var errOutOfBudget = errors.New("the budget is spent")
+
+// AB measures two sides in random pairs until the rule is met. If it is
+// stopped, it returns the verdicts so far along with the cause.
+func (b *Bench) AB(ctx context.Context, s *sweep.Sweep, contest Contest, options Options) (ABOutcome, error) {
+	sides, err := contest.Sides(s)
+	if err != nil {
+		return ABOutcome{}, err
+	}
+	e := b.newExecution(s, receipts.ABRun, contest.Rule.MaxRounds, options)
+	if err := e.prepare(ctx, sides[0], options.Stored); err != nil {
+		return ABOutcome{}, err
+	}
+	matches, err := e.matches(ctx, sides, contest)
+	if err != nil {
+		return ABOutcome{}, err
+	}
+	var launches []*Launch
+	for _, m := range matches {
+		launches = append(launches, m[:]...)
+	}
+	if err := e.store(ctx, receipts.Batch{}); err != nil {
+		return ABOutcome{}, err
+	}
+
+	began, round := time.Now(), 0
+	findings, stopped := abtest.Run(len(matches), contest.Rule, e.random, func(turn abtest.Turn) (base, candidate []abtest.Result, err error) {
+		pair := matches[turn.Match]
+		if turn.Round != round && options.BetweenRounds != nil {
+			options.BetweenRounds(ctx)
+		}
+		round = turn.Round
+		left := e.clock.expected(launches) / time.Duration(len(matches)) * time.Duration(turn.Open*(contest.Rule.MaxRounds-round+1))
+		if contest.Budget > 0 {
+			unspent := contest.Budget - time.Since(began)
+			if left = min(left, unspent); e.clock.expected(pair[:]) > unspent {
+				return nil, nil, errOutOfBudget
+			}
+		}
+		err = e.takeTurn(ctx, pair, turn, left, launches)
+		return e.rowsOf(pair[0], round), e.rowsOf(pair[1], round), err
+	})
+	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
+	if outcome.OutOfBudget {
+		stopped = nil
+	}
+	for _, finding := range findings {
+		outcome.Comparisons = append(outcome.Comparisons, finding.Comparison)
+	}
+	outcome.Outcome, err = e.finish(ctx, launches, findings, stopped)
+	return outcome, err
+}
+
+func (e *execution) takeTurn(ctx context.Context, pair match, turn abtest.Turn, left time.Duration, launches []*Launch) (err error) {
+	if turn.CandidateFirst {
+		slices.Reverse(pair[:])
+	}
+	var blind []blindFailure
+	for _, launch := range pair {
+		if err == nil && !e.isDone(launch, turn.Round) {
+			e.Observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: e.run.Rounds, Left: left, AtMost: true})
+			var failures []blindFailure
+			failures, err = e.measure(ctx, launch, turn.Round)
+			blind = append(blind, failures...)
+		}
+	}
+	// The partner comes first, so that among equally alike launches it is the example.
+	return errors.Join(err, e.attribute(ctx, blind, slices.Concat(pair[:], launches)))
+}
+
+func (e *execution) rowsOf(launch *Launch, round int) (rows []abtest.Result) {
+	for _, r := range e.resultsOf(launch, round) {
+		rows = append(rows, abtest.Result{Row: rowOf(launch, r), Receipt: r})
+	}
+	return rows
+}
+
+// Check finds the limits that are out of range.
+func (c Contest) Check() error {
+	switch {
+	case c.Rule.MaxRounds < 1 || c.Rule.MaxRounds > sweep.MostRounds:
+		return &sweep.Error{Message: fmt.Sprintf("--max-rounds has to be from 1 to %d", sweep.MostRounds)}
+	case c.Budget < 0:
+		return &sweep.Error{Message: "--budget cannot be negative"}
+	}
+	return nil
+}
+
+// Sides returns the sweep as the base and as the candidate sets it.
+func (c Contest) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
+	if c.Self {
+		c.Candidate = c.Base
+	}
+	for i, selector := range []receipts.Selector{c.Base, c.Candidate} {
+		sides[i] = s.Clone()
+		for _, term := range selector {
+			if term.Key() == "label" {
+				return sides, &sweep.Error{Message: fmt.Sprintf("a side of ab is key=value, and %q has no key; write, say, build=%[1]s or quant=%[1]s", term.Value())}
+			}
+			if err := sides[i].Set(term.Name, []string{term.Value()}, c.Dir); err != nil {
+				return sides, err
+			}
+		}
+	}
+	return sides, nil
+}
+
+// matches plans both sides, and pairs the launches that differ in the treatment alone.
+func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest Contest) (matches []match, err error) {
+	var plans [2]*Plan
+	for i, side := range sides {
+		if plans[i], err = e.plan(ctx, side); err != nil {
+			return nil, err
+		}
+	}
+	swept := slices.Concat(plans[0].Swept, plans[1].Swept)
+	byDevice := len(plans[0].Targets) > 1 || len(plans[1].Targets) > 1
+	place := func(l *Launch) string {
+		parts := slices.Clone(l.Tests)
+		for _, key := range swept {
+			parts = append(parts, l.Cell.Point[key])
+		}
+		if byDevice {
+			parts = append(parts, l.Target.Pin())
+		}
+		return filehash.Text(parts...)
+	}
+	candidates := map[string]*Launch{}
+	for _, launch := range plans[1].Launches {
+		candidates[place(launch)] = launch
+	}
+	for _, base := range plans[0].Launches {
+		if candidate := candidates[place(base)]; candidate != nil {
+			matches = append(matches, match{base, candidate})
+		}
+	}
+	if len(matches) == 0 {
+		return nil, &sweep.Error{Message: "no cell of the base has a partner in the candidate; name the same keys on both sides, with one device each"}
+	}
+	if alone := len(plans[0].Launches) + len(plans[1].Launches) - 2*len(matches); alone > 0 {
+		e.noticeOnce(fmt.Sprintf("%d launches have no partner on the other side, and are left out", alone))
+	}
+	for _, m := range matches {
+		if err := e.tellApart(ctx, m, contest); err != nil {
+			return nil, err
+		}
+	}
+	return matches, nil
+}
+
+// tellApart labels the two launches, and makes sure that their receipts differ.
+func (e *execution) tellApart(ctx context.Context, m match, contest Contest) error {
+	base, candidate := m[0], m[1]
+	sameWork := slices.Equal(base.Argv, candidate.Argv) && slices.Equal(base.Variables(), candidate.Variables())
+	if sameWork && base.Cell.Build == candidate.Cell.Build && base.Fault == candidate.Fault && base.Skip == candidate.Skip && !contest.Self {
+		return &sweep.Error{Message: "both sides would run the very same command; to measure the noise, use --self"}
+	}
+	if base.Cell.Build.Name != candidate.Cell.Build.Name {
+		baseFiles, _, _ := e.identify(ctx, base)
+		if files, _, _ := e.identify(ctx, candidate); files["build_hash"] != "" && files["build_hash"] == baseFiles["build_hash"] {
+			e.noticeOnce("both builds are the same bytes")
+		}
+	}
+	alike := base.key == candidate.key
+	for i, selector := range []receipts.Selector{contest.Base, contest.Candidate} {
+		var values []string
+		for _, term := range selector {
+			values = append(values, cmp.Or(term.Value(), "-"))
+		}
+		if side := []string{"base", "candidate"}[i]; alike {
+			m[i].Cell.Conditions, m[i].key, values = m[i].Cell.Conditions.With(receipts.Conditions{"side": side}), m[i].key+side[:1], []string{side}
+		}
+		m[i].Label = strings.Trim(strings.Join(append(values, m[i].Label), "/"), "/")
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+// Package orchestrator turns sweeps into launches and launches into receipts.
+// Runs and A/Bs share one planner and one executor.
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/spool"
+)
+
+// A Bench is a host that is ready to measure.
+type Bench struct {
+	// Home holds the caches of hashes, models and builds.
+	Home     string
+	Host     *devices.Host
+	Store    spool.Saver
+	Observer Observer
+}
+
+// An Observer is told what goes on, possibly by several goroutines at once.
+type Observer interface {
+	// Notice is something to know, and Working a slow step or a wait.
+	Notice(text string)
+	Working(text string)
+	Launching(Progress)
+	// Measured is given a launch's receipts once they are safe.
+	Measured([]receipts.Receipt)
+}
+
+// Progress describes the launch that is about to start.
+type Progress struct {
+	Cell          string
+	Round, Rounds int
+	// Left is the time that the run still needs, or for an A/B may need at
+	// most. It is 0 until there is something to go by.
+	Left   time.Duration
+	AtMost bool
+}
+
+// Options are what a run and an A/B have in common.
+type Options struct {
+	Note string
+	// Command is the benchd command that repeats the run.
+	Command []string
+	// RunID names the run in advance, and Stored holds its receipts from an
+	// attempt that was cut short. What they cover is not measured again.
+	RunID  string
+	Stored []receipts.Receipt
+	// BetweenRounds, if set, may hold the run back before each round.
+	BetweenRounds func(context.Context)
+}
+
+// ErrSuspended, as the cause of a context's end, leaves the run unfinished, to
+// be taken up later with Options.Stored.
+var ErrSuspended = errors.New("suspended")
+
+// An Outcome is what a run or an A/B measured, whole or not.
+type Outcome struct {
+	Run receipts.Run
+	// Receipts are in the order of the plan, without their raw output.
+	Receipts []receipts.Receipt
+	// Failures counts the receipts that are failed, timed out or invalid, apart
+	// from tries that were made again.
+	Failures int
+}

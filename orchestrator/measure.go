@@ -1,0 +1,208 @@
+package orchestrator
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// A blindFailure is one of a program that names its own tests, and failed
+// before it had. It is held back until a like launch has shown what they are,
+// so that it lands in the series that it belongs to.
+type blindFailure struct {
+	launch  *Launch
+	receipt receipts.Receipt
+}
+
+// measure makes and stores a launch's receipts for one round. An error is the
+// end of ctx, or a fault of benchd's own that must stop the run.
+func (e *execution) measure(ctx context.Context, launch *Launch, round int) (blind []blindFailure, err error) {
+	if e.isDone(launch, round) {
+		return nil, nil
+	}
+	started := time.Now()
+	steps := []runners.Launch{launch.Launch}
+	for retries := 0; len(steps) > 0; {
+		if ctx.Err() != nil {
+			return blind, context.Cause(ctx)
+		}
+		try, err := e.try(ctx, launch, steps[0], round)
+		if err != nil {
+			return blind, err
+		}
+		if try.disturbance != "" && retries < e.sweep.Quiet.Retries && ctx.Err() == nil {
+			retries++
+			try.setAside()
+		} else {
+			steps = slices.Concat(steps[1:], try.rest)
+		}
+		if len(try.receipts) == 1 && try.isBlind() {
+			blind = append(blind, blindFailure{launch, try.receipts[0]})
+			continue
+		}
+		// A run that is taken up again may hold some of these tests already.
+		earlier := e.resultsOf(launch, round)
+		made := slices.DeleteFunc(try.receipts, func(r receipts.Receipt) bool {
+			return slices.ContainsFunc(earlier, func(other receipts.Receipt) bool { return other.Conditions["test"] == r.Conditions["test"] })
+		})
+		if err := e.keep(ctx, launch, made); err != nil {
+			return blind, err
+		}
+	}
+	e.clock.record(launch, time.Since(started))
+	return blind, context.Cause(ctx)
+}
+
+// An attempt is one process, or the finding that none can be started.
+type attempt struct {
+	step     runners.Launch
+	receipts []receipts.Receipt
+	rest     []runners.Launch
+	// disturbance says what happened to the GPU meanwhile, if anything.
+	disturbance string
+}
+
+func (a *attempt) isBlind() bool {
+	r := a.receipts[0]
+	return len(a.step.Tests) == 0 && r.Metric == "" && r.Conditions["test"] == a.step.Conditions["test"] && r.Value == nil && !wasRetried(r)
+}
+
+// setAside keeps a disturbed try out of the statistics.
+func (a *attempt) setAside() {
+	for i := range a.receipts {
+		r := &a.receipts[i]
+		r.Status, r.Reason = receipts.Invalid, strings.TrimSuffix(a.disturbance+", so it was launched again; "+r.Reason, "; ")
+		r.Observations[observedRetried] = true
+	}
+}
+
+func (e *execution) try(ctx context.Context, launch *Launch, step runners.Launch, round int) (*attempt, error) {
+	files, warnings, fault := e.identify(ctx, launch)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	template := e.template(launch, step, round, files)
+	template.Warnings = slices.Concat(step.Warnings, warnings)
+	switch fault = cmp.Or(launch.Fault, fault); {
+	case fault != "":
+		return e.unlaunched(step, template, receipts.Failed, fault), nil
+	case step.Skip != "":
+		return e.unlaunched(step, template, receipts.Skipped, step.Skip), nil
+	}
+
+	ran, err := e.launch(ctx, launch, step, template)
+	if err != nil {
+		return nil, err
+	}
+	if ran.unavailable != nil {
+		return e.unlaunched(step, template, receipts.Failed, ran.unavailable.Error()), nil
+	}
+	results, rest := step.Read(ran.Outcome)
+	if ran.Err != nil && ctx.Err() != nil {
+		// Tests that benchd itself cut short did not fail.
+		results, rest = slices.DeleteFunc(results, func(r runners.Result) bool { return r.Value == nil }), nil
+		for i := range results {
+			results[i].Warnings = nil
+		}
+	}
+	invalid := step.Invalid
+	if after, _, _ := e.identify(ctx, launch); !maps.Equal(after, files) && ctx.Err() == nil {
+		invalid = "its files changed while it ran: " + strings.Join(receipts.Varying(files, after), ", ")
+	}
+	return &attempt{step: step, rest: rest, disturbance: ran.disturbance(), receipts: e.receiptsOf(template, results, ran, invalid)}, nil
+}
+
+func (e *execution) unlaunched(step runners.Launch, template receipts.Receipt, status receipts.Status, reason string) *attempt {
+	template.Status, template.Reason, template.Warnings = status, reason, nil
+	tests := step.Tests
+	if len(tests) == 0 {
+		tests = []string{template.Conditions["test"]}
+	}
+	made := &attempt{step: step}
+	for _, test := range tests {
+		r := template
+		r.Conditions = e.withLearned(template.Conditions.With(receipts.Conditions{"test": test}), false)
+		made.receipts = append(made.receipts, r)
+	}
+	return made
+}
+
+// A launched process, and what was seen of its device.
+type launched struct {
+	process.Outcome
+	telemetry devices.Telemetry
+	onGPU     bool
+	// unsettled says what was amiss with the device at the start.
+	unsettled string
+	// unavailable is set if the device is gone, and nothing was started.
+	unavailable error
+}
+
+func (e *execution) launch(ctx context.Context, launch *Launch, step runners.Launch, template receipts.Receipt) (ran launched, err error) {
+	lease, err := devices.Acquire(ctx, launch.Target, e.sweep.WholeHost, func() {
+		e.Observer.Working("waiting for " + launch.Target.String() + ", which another benchd is using")
+	})
+	if err != nil {
+		return ran, err
+	}
+	defer lease.Release()
+	quiet := e.sweep.Quiet
+	ran.unsettled, ran.unavailable = e.Host.Settle(ctx, launch.Target, quiet.MaxTemperatureC, quiet.Wait, func(why string) {
+		e.Observer.Working("waiting up to " + quiet.Wait.String() + ": " + why)
+	})
+	if ran.unavailable != nil || ctx.Err() != nil {
+		return ran, context.Cause(ctx)
+	}
+	watch := e.Host.Watch(launch.Target)
+	ran.Outcome = process.Run(ctx, process.Spec{
+		Argv: step.Argv, Env: template.Env, Dir: e.sweep.Dir, Timeout: e.sweep.Timeout, Locks: lease.Files(), Started: watch.Follow,
+	})
+	ran.telemetry, ran.onGPU = watch.Stop(), len(launch.Target.GPUs) > 0
+	return ran, nil
+}
+
+// attribute stores blind failures under the tests of the most alike launch
+// that has worked, which may be their own in another round.
+func (e *execution) attribute(ctx context.Context, failures []blindFailure, launches []*Launch) error {
+	for _, failure := range failures {
+		var example *Launch
+		var worked []receipts.Receipt
+		for _, other := range launches {
+			results := slices.DeleteFunc(e.resultsOf(other, 0), func(r receipts.Receipt) bool { return r.Value == nil })
+			if len(results) > 0 && (example == nil || distance(other, failure.launch) < distance(example, failure.launch)) {
+				example, worked = other, results
+			}
+		}
+		made := map[string]receipts.Receipt{}
+		for _, like := range worked {
+			r := failure.receipt
+			r.Metric, r.Better, r.Conditions = like.Metric, like.Better, printedBy(example, like).With(r.Conditions)
+			made[rowOf(example, like)] = r
+		}
+		if len(made) == 0 {
+			failure.receipt.Observations[observedBlind] = true
+			made[""] = failure.receipt
+		}
+		var ordered []receipts.Receipt
+		for _, row := range slices.Sorted(maps.Keys(made)) {
+			ordered = append(ordered, made[row])
+		}
+		if err := e.keep(ctx, failure.launch, ordered); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// distance counts the settings in which two launches differ. Their builds matter least.
+func distance(a, b *Launch) int {
+	return len(receipts.Varying(a.Cell.Point, b.Cell.Point)) + 2*len(receipts.Varying(a.Conditions, b.Conditions))
+}

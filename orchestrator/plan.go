@@ -1,0 +1,175 @@
+package orchestrator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/filehash"
+	"github.com/benchd-dev/benchd/runners/models"
+)
+
+// A Launch is one process of each round.
+type Launch struct {
+	runners.Launch
+	Cell   sweep.Cell
+	Target devices.Target
+	Label  string
+	// Fault, if set, says why the launch is bound to fail.
+	Fault string
+	// Pending names what has to be made before it can run.
+	Pending []string
+
+	program program
+	model   string
+	// key is the same for this launch in every attempt at the run.
+	key string
+}
+
+// A Plan is what one round of a sweep launches.
+type Plan struct {
+	Launches []*Launch
+	// Swept are the conditions that vary between the cells.
+	Swept   []string
+	Targets []devices.Target
+}
+
+// Plan expands a sweep without building, quantizing or measuring anything.
+func (b *Bench) Plan(ctx context.Context, s *sweep.Sweep) (*Plan, error) {
+	return b.newWorkshop(s, false).plan(ctx, s)
+}
+
+func (w *workshop) plan(ctx context.Context, s *sweep.Sweep) (*Plan, error) {
+	cells, swept, err := s.Cells()
+	if err != nil {
+		return nil, err
+	}
+	targets, err := w.Host.Select(s.Devices)
+	if err != nil {
+		return nil, s.ErrorAt("devices", err)
+	}
+	if targets[0].NoGPUFound {
+		w.noticeOnce(w.Host.NoGPUs + ", so this runs on the CPU")
+	}
+	// Builds come first, since models are quantized with their tools.
+	for _, cell := range cells {
+		if _, err := w.programOf(ctx, s, cell); err != nil {
+			return nil, err
+		}
+	}
+	plan := &Plan{Swept: swept, Targets: targets}
+	planned := map[string]*Launch{}
+	for _, cell := range cells {
+		for _, target := range targets {
+			for _, launch := range w.launchesOf(ctx, s, cell, target) {
+				if len(targets) > 1 {
+					launch.Label = strings.TrimPrefix(launch.Label+"/"+target.String(), "/")
+				}
+				switch twin := planned[launch.key]; {
+				case twin == nil:
+					planned[launch.key], plan.Launches = launch, append(plan.Launches, launch)
+				case !slices.Equal(twin.Argv, launch.Argv):
+					return nil, s.ErrorAt("model", fmt.Errorf("%s and %s would have the same conditions, since paths are none; rename one of the files", twin.model, launch.model))
+				}
+			}
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
+	return plan, nil
+}
+
+func (w *workshop) launchesOf(ctx context.Context, s *sweep.Sweep, cell sweep.Cell, target devices.Target) (launches []*Launch) {
+	template := Launch{Cell: cell, Target: target, Label: cell.Label}
+	template.program, _ = w.programOf(ctx, s, cell) // plan has seen its error
+	template.Fault = cmp.Or(w.unprepared, template.program.fault)
+	if template.program.unbuilt {
+		template.Pending = append(template.Pending, "build "+cell.Build.Ref)
+	}
+	if cell.Model != nil {
+		model := w.modelOf(ctx, *cell.Model)
+		template.model, template.Fault = model.path, cmp.Or(template.Fault, model.fault)
+		if model.unmade {
+			template.Pending = append(template.Pending, "make "+filepath.Base(model.path))
+		}
+	}
+	if layers := cell.Settings["n_gpu_layers"]; layers != "" && layers != "0" && len(target.GPUs) == 0 && !target.NoGPUFound {
+		w.noticeOnce("on the CPU, n_gpu_layers is 0")
+	}
+	for _, planned := range w.runner.Plan(ctx, runners.Cell{
+		Program: template.program.path, Model: template.model, Command: cell.Command(template.program.path, template.model),
+		Settings: cell.Settings, Tests: cell.Tests, Env: append(slices.Clip(cell.Env), target.Pin()),
+		GPUs: len(target.GPUs), NoGPUFound: target.NoGPUFound, Cores: w.Host.Cores, Scratch: w.cache(),
+	}) {
+		launch := template
+		launch.Launch = planned
+		// Settings at their default are left out, as a build that is missing
+		// today may be there, and have other flags, when the run is taken up.
+		launch.key = filehash.Text(fmt.Sprintf("%q %q %q %q", cell.Conditions.With(planned.Conditions).Significant(), cell.Build.Name, target.Pin(), planned.Tests))[:10]
+		if planned.Invalid != "" && w.makes {
+			w.noticeOnce("results will be invalid: " + planned.Invalid)
+		}
+		launches = append(launches, &launch)
+	}
+	return launches
+}
+
+// Variables returns what benchd sets for the launch, as in process.Spec.
+func (l *Launch) Variables() []string {
+	return slices.Concat([]string{l.Target.Pin()}, l.Cell.Env, l.Env)
+}
+
+// Name says which launch of a round this is.
+func (l *Launch) Name() string {
+	return cmp.Or(strings.TrimSpace(l.Label+" "+strings.Join(l.Tests, " ")), filepath.Base(l.Argv[0]))
+}
+
+// ExpectedTime adds up one round from the launches' past times, which are keyed
+// by their arguments with NUL between them. It is 0 if no launch has one.
+func (p *Plan) ExpectedTime(past map[string]time.Duration) time.Duration {
+	clock := newClock()
+	for _, launch := range p.Launches {
+		if took, ok := past[strings.Join(launch.Argv, "\x00")]; ok {
+			clock.record(launch, took)
+		}
+	}
+	return clock.expected(p.Launches)
+}
+
+type model struct {
+	path, fault string
+	unmade      bool
+}
+
+func (w *workshop) modelOf(ctx context.Context, source models.Source) model {
+	if known, ok := w.models[source]; ok {
+		return known
+	}
+	path, err := w.library.Path(ctx, source)
+	if err == nil && w.makes {
+		err = w.library.Make(ctx, source, w.quantizers())
+	}
+	found := model{path: cmp.Or(path, source.From)}
+	for _, shard := range models.Shards(found.path) {
+		if _, missing := os.Stat(shard); err == nil && errors.Is(missing, os.ErrNotExist) {
+			if found.unmade = strings.HasPrefix(path, w.library.Dir); !found.unmade {
+				err = fmt.Errorf("the model is missing: there is no %s", shard)
+			}
+		}
+	}
+	if err != nil {
+		found.fault = err.Error()
+	}
+	w.models[source] = found
+	return found
+}

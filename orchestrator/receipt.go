@@ -1,0 +1,236 @@
+package orchestrator
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// Observations that benchd itself reads back when it takes a run up again.
+const (
+	observedLaunch  = "launch"
+	observedRetried = "retried"
+	observedBlind   = "tests_unknown"
+	observedRef     = "ref"
+	observedCommit  = "full_commit"
+)
+
+// changesSpeed matches the inherited variables that are recorded as conditions.
+var changesSpeed = regexp.MustCompile(`^(GGML|LLAMA|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|CUBLAS|MALLOC)_\w+$|` +
+	`^(CUDA_(LAUNCH_BLOCKING|MODULE_LOADING|DEVICE_MAX_CONNECTIONS|SCALE_LAUNCH_QUEUES|FORCE_PTX_JIT|MPS_ACTIVE_THREAD_PERCENTAGE)|NVIDIA_TF32_OVERRIDE|LD_PRELOAD|GLIBC_TUNABLES)$`)
+
+// identify returns the conditions of the launch's files as they are now.
+func (e *execution) identify(ctx context.Context, launch *Launch) (files receipts.Conditions, warnings []string, fault string) {
+	files = receipts.Conditions{}
+	// A build that cannot be hashed, such as a folder, has no hash.
+	if sum, err := e.hashes.Program(ctx, launch.program.path, process.Getenv(launch.Variables(), "LD_LIBRARY_PATH")); err == nil {
+		files["build_hash"] = sum
+	}
+	if launch.Cell.Model == nil || launch.Fault != "" && launch.model == launch.Cell.Model.From {
+		return files, nil, ""
+	}
+	model, warnings, err := e.library.Describe(ctx, *launch.Cell.Model, launch.model)
+	if err != nil {
+		return files, nil, err.Error()
+	}
+	return files.With(model), warnings, ""
+}
+
+// template holds all that is known of a receipt before its launch.
+func (e *execution) template(launch *Launch, step runners.Launch, round int, files receipts.Conditions) receipts.Receipt {
+	r := receipts.Receipt{
+		Run: e.run.ID, Round: &round, MeasuredAt: new(time.Now()), Label: launch.Label, Note: e.options.Note,
+		Conditions:   e.Host.Conditions(launch.Target).With(launch.Cell.Conditions, step.Conditions, files),
+		Observations: map[string]any{observedLaunch: launch.key},
+		Command:      step.Argv, Env: launch.Variables(),
+	}
+	build := launch.Cell.Build
+	r.Conditions.Set("build", build.Name)
+	if build.SideBySide {
+		r.Lane = build.Name
+	}
+	if commit := launch.program.commit; commit != "" {
+		r.Conditions["commit"] = commit[:12]
+		r.Observations[observedRef], r.Observations[observedCommit] = build.Ref, commit
+	}
+	if model := launch.Cell.Model; model != nil && model.Shape != "" {
+		r.Conditions["weights"] = "synthetic"
+	}
+	if e.sweep.Pool != "" {
+		r.Conditions["pool"] = e.sweep.Pool
+		for _, key := range []string{"host", "gpu_uuid"} {
+			if value := r.Conditions[key]; value != "" {
+				r.Observations[key] = value
+			}
+			delete(r.Conditions, key)
+		}
+	}
+	for _, variable := range process.Environment(nil) {
+		name, value, _ := strings.Cut(variable, "=")
+		overridden := slices.ContainsFunc(r.Env, func(own string) bool { return strings.HasPrefix(own+"=", name+"=") })
+		if key := receipts.InheritedPrefix + strings.ToLower(name); changesSpeed.MatchString(name) && !overridden && receipts.CheckKey(key) == nil {
+			r.Conditions.Set(key, value)
+		}
+	}
+	return r
+}
+
+func (e *execution) receiptsOf(template receipts.Receipt, results []runners.Result, ran launched, invalid string) (made []receipts.Receipt) {
+	for _, result := range results {
+		// The program's word stands only where benchd knows nothing itself.
+		r := template
+		r.MeasuredAt, r.Stdout, r.Stderr = &ran.Started, ran.Stdout, ran.Stderr
+		r.Status, r.Reason, r.Metric, r.Better = cmp.Or(result.Status, receipts.OK), result.Reason, result.Metric, result.Better
+		r.Value, r.Samples, r.MFUPercent = result.Value, result.Samples, result.MFUPercent
+		r.Label, r.Note = cmp.Or(r.Label, result.Label), cmp.Or(r.Note, result.Note)
+		r.PeakMemGB = cmp.Or(result.PeakMemGB, ran.peakMemGB())
+		r.Conditions = e.withLearned(result.Conditions.With(template.Conditions), r.Value != nil)
+		r.Warnings = slices.Concat(template.Warnings, result.Warnings, ran.warnings())
+		r.Observations = map[string]any{}
+		for _, observed := range []map[string]any{result.Observations, ran.observations(result), template.Observations} {
+			maps.Copy(r.Observations, observed)
+		}
+		switch {
+		case r.Status == receipts.OK && invalid != "":
+			r.Status, r.Reason = receipts.Invalid, invalid
+		case r.Value == nil && ran.telemetry.Lost:
+			r.Reason = "the GPU stopped answering; " + r.Reason
+		}
+		made = append(made, r)
+	}
+	return made
+}
+
+// withLearned gives a failure the commit that its build reported in other
+// launches, and names a build that has no name after its commit.
+func (e *execution) withLearned(conditions receipts.Conditions, reported bool) receipts.Conditions {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if hash := conditions["build_hash"]; reported && hash != "" {
+		e.learned[hash] = conditions.Of(receipts.Build)
+		delete(e.learned[hash], "build")
+	} else {
+		conditions = e.learned[hash].With(conditions)
+	}
+	conditions.Set("build", cmp.Or(conditions["build"], conditions["commit"]))
+	return conditions
+}
+
+// printedBy returns the part of a receipt's workload that only the program's
+// output told, such as its test.
+func printedBy(launch *Launch, r receipts.Receipt) receipts.Conditions {
+	printed := r.Conditions.Of(receipts.Workload).Significant()
+	given := launch.Cell.Conditions.With(launch.Conditions)
+	if launch.Cell.Model != nil {
+		given["quant"], given["weights"] = "from the file", "from the file"
+	}
+	maps.DeleteFunc(printed, func(key, _ string) bool { return given[key] != "" })
+	return printed
+}
+
+// rowOf tells apart the receipts of one launch.
+func rowOf(launch *Launch, r receipts.Receipt) string {
+	if r.Observations[observedBlind] == true {
+		return ""
+	}
+	return fmt.Sprintf("%q %q", r.Metric, printedBy(launch, r))
+}
+
+func (l launched) peakMemGB() *float64 {
+	switch {
+	case l.onGPU:
+		return l.telemetry.PeakMemGB
+	case l.PeakResident == 0:
+		return nil
+	}
+	return new(float64(l.PeakResident) / receipts.BytesPerGB)
+}
+
+// disturbance says what makes the launch worth making again, if anything.
+func (l launched) disturbance() string {
+	switch t := l.telemetry; {
+	case t.Lost || l.TimedOut:
+		return ""
+	case len(t.Xids) > 0:
+		return fmt.Sprintf("the GPU reported Xid error %d", t.Xids[0])
+	case t.Neighbours > 0:
+		return "another process used the GPU"
+	case len(t.Throttled) > 0:
+		return "the GPU was throttled (" + strings.Join(t.Throttled, ", ") + ")"
+	}
+	return ""
+}
+
+// otherCores returns how many cores other processes kept busy, and which share
+// of the host's time a hypervisor withheld.
+func (l launched) otherCores() (cores, stolenPct float64, known bool) {
+	t := l.telemetry
+	// The kernel counts in hundredths of a second.
+	if t.HostCPUs == 0 || l.Wall < 300*time.Millisecond {
+		return 0, 0, false
+	}
+	return max(0, (t.HostBusy-l.CPU).Seconds()/l.Wall.Seconds()), 100 * t.Stolen.Seconds() / l.Wall.Seconds() / float64(t.HostCPUs), true
+}
+
+// warnings hold no figures, so that a report can show each once.
+func (l launched) warnings() (warnings []string) {
+	if disturbance := l.disturbance(); disturbance != "" {
+		warnings = append(warnings, disturbance)
+	} else if l.unsettled != "" {
+		warnings = append(warnings, "at the start, "+l.unsettled)
+	}
+	if l.telemetry.Lost {
+		warnings = append(warnings, "the GPU stopped answering")
+	}
+	cores, stolenPct, _ := l.otherCores()
+	if limit := float64(l.telemetry.HostCPUs); !l.onGPU && cores > limit/4 || cores > limit*3/4 {
+		warnings = append(warnings, "other processes kept the CPU busy")
+	}
+	if stolenPct > 5 {
+		warnings = append(warnings, "the hypervisor withheld more than 5% of the CPU")
+	}
+	return warnings
+}
+
+func (l launched) observations(result runners.Result) map[string]any {
+	observed := map[string]any{}
+	number := func(name string, value *float64) {
+		if value != nil {
+			observed[name] = math.Round(*value*1000) / 1000
+		}
+	}
+	number("wall_seconds", new(l.Wall.Seconds()))
+	number("cpu_seconds", new(l.CPU.Seconds()))
+	if cores, stolenPct, known := l.otherCores(); known {
+		number("other_cores", &cores)
+		number("steal_pct", &stolenPct)
+	}
+	t := l.telemetry
+	number("max_temperature_c", t.MaxTemperatureC)
+	number("min_clock_mhz", t.MinClockMHz)
+	number("mean_clock_mhz", t.MeanClockMHz)
+	number("energy_j", t.Joules())
+	if joules := t.JoulesBetween(result.From, result.To); joules != nil && *joules > 0 && result.Tokens > 0 {
+		number("tokens_per_joule", new(float64(result.Tokens) / *joules))
+	}
+	if t.Neighbours > 0 {
+		observed["neighbours"] = t.Neighbours
+	}
+	if len(t.Throttled) > 0 {
+		observed["throttled"] = t.Throttled
+	}
+	if len(t.Xids) > 0 {
+		observed["xids"] = t.Xids
+	}
+	return observed
+}

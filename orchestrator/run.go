@@ -1,0 +1,79 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+)
+
+// Run measures a sweep in shuffled rounds. If it is stopped, it returns what it
+// had measured along with the cause. An Outcome without a Run.ID never began.
+func (b *Bench) Run(ctx context.Context, s *sweep.Sweep, options Options) (Outcome, error) {
+	e := b.newExecution(s, receipts.SweepRun, s.Rounds, options)
+	if err := e.prepare(ctx, s, options.Stored); err != nil {
+		return Outcome{}, err
+	}
+	plan, err := e.plan(ctx, s)
+	if err != nil {
+		return Outcome{}, err
+	}
+	e.run.LabelKeys = labelKeys(plan)
+	err = e.store(ctx, receipts.Batch{})
+	for round := 1; round <= s.Rounds && err == nil; round++ {
+		if options.BetweenRounds != nil && !slices.ContainsFunc(plan.Launches, func(l *Launch) bool { return l.Skip == "" && e.isDone(l, round) }) {
+			options.BetweenRounds(ctx)
+		}
+		err = e.round(ctx, plan, round)
+	}
+	return e.finish(ctx, plan.Launches, nil, err)
+}
+
+// round launches every cell once. GPUs work side by side, and wait for each
+// other at the end, so that a round is one stretch of time on all of them.
+func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
+	order := slices.Clone(plan.Launches)
+	e.random.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+	// A skip is the same in every round, so it is recorded once.
+	order = slices.DeleteFunc(order, func(l *Launch) bool { return l.Skip != "" && round > 1 })
+
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	lanes := e.lanes(plan, order)
+	blind := make([][]blindFailure, len(lanes))
+	var workers sync.WaitGroup
+	for i, lane := range lanes {
+		workers.Go(func() {
+			for at, launch := range lane {
+				if e.isDone(launch, round) {
+					continue
+				}
+				left := e.clock.expected(lane[at:]) + time.Duration(e.run.Rounds-round)*e.clock.expected(lane)
+				e.Observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: e.run.Rounds, Left: left})
+				failures, err := e.measure(ctx, launch, round)
+				if blind[i] = append(blind[i], failures...); err != nil {
+					stop(err)
+					return
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return errors.Join(context.Cause(ctx), e.attribute(ctx, slices.Concat(blind...), plan.Launches))
+}
+
+// lanes splits a round into the parts that can run at the same time.
+func (e *execution) lanes(plan *Plan, order []*Launch) [][]*Launch {
+	lanes := make([][]*Launch, len(plan.Targets))
+	for i, target := range plan.Targets {
+		if e.sweep.WholeHost || slices.ContainsFunc(plan.Targets[:i], target.Overlaps) {
+			return [][]*Launch{order}
+		}
+		lanes[i] = slices.DeleteFunc(slices.Clone(order), func(l *Launch) bool { return l.Target.Pin() != target.Pin() })
+	}
+	return lanes
+}

@@ -1,0 +1,321 @@
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/suggest"
+	"github.com/benchd-dev/benchd/runners/llamabench"
+	"github.com/benchd-dev/benchd/runners/models"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// Set gives a key other values than the file does, as the command line asks. A
+// value need not be in the file. Paths are relative to dir.
+func (s *Sweep) Set(key string, values []string, dir string) error {
+	if err := s.set(normalKey(key), values, dir); err != nil {
+		return &Error{Message: err.Error()}
+	}
+	return nil
+}
+
+// SplitSetting reads key=a,b as the command line writes it, with \, for a comma in a value.
+func SplitSetting(setting string) (key string, values []string, ok bool) {
+	key, list, ok := strings.Cut(setting, "=")
+	for value := range strings.SplitSeq(strings.ReplaceAll(list, `\,`, "\x00"), ",") {
+		values = append(values, strings.ReplaceAll(value, "\x00", ","))
+	}
+	return key, values, ok
+}
+
+func (s *Sweep) set(key string, values []string, dir string) (err error) {
+	if len(values) > mostValues {
+		return fmt.Errorf("%s has %d values; give it at most %d", key, len(values), mostValues)
+	}
+	only := strings.Join(values, ",")
+	switch key {
+	case "build", "builds", "commit":
+		return s.setBuilds(values, dir)
+	case "model":
+		return s.setModels(values, dir)
+	case "device", "devices", "gpu", "gpu_uuid":
+		s.Devices = nil
+		delete(s.lines, "devices")
+		for _, value := range values {
+			s.Devices = append(s.Devices, strings.Split(value, "+"))
+		}
+		return nil
+	case "tests":
+		return s.setTests(values)
+	case "rounds":
+		s.Rounds, err = parseWhole(key, only, 1, MostRounds)
+		return err
+	case "timeout":
+		s.Timeout, err = parseDuration(key, only, time.Millisecond)
+		return err
+	}
+	switch {
+	case key == "test" && s.Runner == llamabench.Name:
+		return s.setTests(values)
+	case s.Tags[key] != "":
+		return s.Tag(key, only)
+	case s.Runner != llamabench.Name && s.axisNamed(key) < 0 && !isVariable(key):
+		// Such a runner accepts any key, and a slip would compare a thing with itself.
+		return fmt.Errorf("the sweep has no key %q; %s", key, suggest.Hint(key, append(s.keys(), "build", "device")))
+	}
+	return s.setAxis(key, values, 0)
+}
+
+func (s *Sweep) keys() (keys []string) {
+	for _, a := range s.axes {
+		keys = append(keys, a.key)
+	}
+	return keys
+}
+
+// normalKey lower-cases a key, apart from the name of a variable.
+func normalKey(key string) string {
+	if lower := strings.ToLower(key); !isVariable(lower) {
+		return lower
+	}
+	return receipts.EnvPrefix + key[len(receipts.EnvPrefix):]
+}
+
+// ConditionOf returns the condition that records a key of the matrix.
+func ConditionOf(key string) string {
+	if strings.HasPrefix(key, "-") {
+		return llamabench.ConditionOf(key)
+	}
+	return strings.ToLower(key)
+}
+
+func isVariable(key string) bool { return strings.HasPrefix(key, receipts.EnvPrefix) }
+
+func isLlamaBenchKey(key string) bool {
+	return key == "quant" || key == "n_threads" || key == "n_gpu_layers" || receipts.LlamaBenchDefault(key) != ""
+}
+
+func (s *Sweep) setAxis(key string, values []string, line int) error {
+	next := axis{key: key, line: line}
+	for _, value := range values {
+		value, err := s.checkValue(key, value)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(next.values, value) {
+			return fmt.Errorf("%s has the value %q twice; remove one", key, value)
+		}
+		next.values = append(next.values, value)
+	}
+	if i := s.axisNamed(key); i >= 0 {
+		s.axes[i] = next
+	} else {
+		s.axes = append(s.axes, next)
+	}
+	return nil
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w{0,90}$`)
+
+// checkValue returns a value of the matrix as its condition spells it.
+func (s *Sweep) checkValue(key, value string) (string, error) {
+	if name, ok := strings.CutPrefix(key, receipts.EnvPrefix); ok {
+		switch {
+		case !variableName.MatchString(name):
+			return "", fmt.Errorf("%q cannot name a variable; use letters, digits and _", name)
+		case name == "CUDA_VISIBLE_DEVICES":
+			return "", errors.New(`benchd sets CUDA_VISIBLE_DEVICES itself; choose GPUs with "devices"`)
+		case process.IsSecret(name, value):
+			return "", fmt.Errorf("%s looks like a password or a token, and variables are stored in receipts; keep it in a file that the program reads", name)
+		case value == "":
+			return "", nil
+		}
+		return value, checkText(key, value)
+	}
+	value = strings.TrimSpace(value)
+	if err := checkText(key, value); err != nil {
+		return "", err
+	}
+	switch {
+	case key == "build" || key == "model":
+		return "", fmt.Errorf(`%q has a key of its own at the top of the file, "builds" or "model", which takes a list`, key)
+	case receipts.ClassOf(key) != receipts.Workload || key == "runner" || key == "weights":
+		return "", fmt.Errorf("%q is a condition that benchd records itself, and cannot be set", key)
+	case process.IsSecret("", value):
+		return "", fmt.Errorf("%s looks like it holds a password or a token, which would be stored in receipts", key)
+	case key == "quant" && len(s.models) > 0, key == "quant" && s.Runner == llamabench.Name:
+		// A path keeps the spelling that finds the file.
+		canonical, err := models.CanonicalQuant(value)
+		if s.inModelPath(key) {
+			return value, err
+		}
+		return canonical, err
+	case s.inModelPath(key) && !isLlamaBenchKey(key):
+		return value, receipts.CheckKey(key)
+	}
+	return s.NewRunner().Setting(key, value)
+}
+
+func (s *Sweep) inModelPath(key string) bool {
+	return slices.ContainsFunc(s.models, func(m model) bool { return slices.Contains(placeholders(m.Path+m.From), key) })
+}
+
+func (s *Sweep) setTests(names []string) error {
+	s.Tests = nil
+	for _, name := range names {
+		test, err := s.NewRunner().Test(name)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(s.Tests, test) {
+			return fmt.Errorf("tests has %s twice; remove one", test)
+		}
+		s.Tests = append(s.Tests, test)
+	}
+	return nil
+}
+
+// Tag adds a condition of the user's own to every receipt.
+func (s *Sweep) Tag(key, value string) error {
+	key = strings.ToLower(key)
+	err := errors.Join(receipts.CheckKey(key), checkText("the tag "+key, value))
+	switch {
+	case err != nil:
+	case receipts.ClassOf(key) != receipts.Workload, isVariable(key), s.axisNamed(key) >= 0,
+		slices.Contains([]string{"runner", "test", "weights"}, key), key == "model" && len(s.models) > 0,
+		s.Runner == llamabench.Name && isLlamaBenchKey(key):
+		err = fmt.Errorf("the tag %q would overwrite a condition that benchd records itself; choose another name", key)
+	case process.IsSecret("", value):
+		err = fmt.Errorf("the tag %q looks like it holds a password or a token, which would be stored in receipts", key)
+	}
+	if err != nil {
+		return &Error{Message: err.Error()}
+	}
+	s.Tags[key] = value
+	return nil
+}
+
+// buildAt reads where a build is: with a repository, anything that does not
+// begin like a path is a ref.
+func (s *Sweep) buildAt(name, location, dir string) Build {
+	isPath := slices.ContainsFunc([]string{"/", "./", "../", "~/"}, func(start string) bool { return strings.HasPrefix(location, start) })
+	if s.Repository != nil && !isPath {
+		return Build{Name: name, Ref: location}
+	}
+	path := absolute(dir, location)
+	if _, err := os.Stat(path); err != nil && !strings.Contains(location, "/") {
+		if onPath, err := exec.LookPath(location); err == nil {
+			path = onPath
+		}
+	}
+	return Build{Name: name, Path: path}
+}
+
+func (s *Sweep) setBuilds(values []string, dir string) error {
+	var builds []Build
+	var names []string
+	for _, build := range s.Builds {
+		names = append(names, build.Name)
+	}
+	for _, value := range values {
+		if err := checkText("build", value); err != nil {
+			return err
+		}
+		if i := slices.Index(names, value); i >= 0 {
+			builds = append(builds, s.Builds[i])
+			continue
+		}
+		build := s.buildAt(value, value, dir)
+		if info, err := os.Stat(build.Path); build.Path != "" && (err != nil || info.IsDir()) {
+			if names = slices.DeleteFunc(names, func(name string) bool { return name == "" }); len(names) > 0 {
+				return fmt.Errorf("the build %q is no file and no build of the sweep; %s", value, suggest.Hint(value, names))
+			}
+			return fmt.Errorf(`the build %q is no file; give the path of the program, or a git ref if the sweep has a "repository"`, value)
+		}
+		builds = append(builds, build)
+	}
+	markSideBySide(builds)
+	s.Builds = builds
+	return nil
+}
+
+// setModels takes a value for a file, else for the name of one of the sweep's
+// models, else for a shape.
+func (s *Sweep) setModels(values []string, dir string) error {
+	var chosen []model
+	for _, value := range values {
+		path := absolute(dir, value)
+		named, names := s.modelsNamed(value)
+		shape, notShape := models.ShapeNamed(value)
+		switch info, err := os.Stat(path); {
+		case err == nil && !info.IsDir(), len(placeholders(value)) > 0:
+			chosen = append(chosen, model{Source: models.Source{Path: path}})
+		case len(named) > 0:
+			chosen = append(chosen, named...)
+		case notShape == nil:
+			chosen = append(chosen, model{Source: models.Source{Shape: shape.Name}})
+		default:
+			return fmt.Errorf("the model %q is no file, no model of the sweep and no shape; %s", value, suggest.Hint(value, append(names, "tiny")))
+		}
+	}
+	s.models = chosen
+	return nil
+}
+
+func (s *Sweep) modelsNamed(name string) (named []model, all []string) {
+	for _, m := range s.models {
+		s.eachPoint(func(point receipts.Conditions) {
+			sources, _ := s.sources(m, point) // Cells reports what is wrong
+			for _, source := range sources {
+				own, _ := source.Name()
+				all = append(all, own)
+				found := m
+				if len(sources) > 1 {
+					found.Path = source.Path
+				}
+				if own == name && !slices.Contains(named, found) {
+					named = append(named, found)
+				}
+			}
+		})
+	}
+	return named, all
+}
+
+// excluded checks one key of an exclusion. One that matched nothing because of
+// a slip would silently measure what was to be left out.
+func (s *Sweep) excluded(key string, values []string) (axis, error) {
+	var known []string
+	switch i := s.axisNamed(key); {
+	case key == "build":
+		for _, build := range s.Builds {
+			known = append(known, build.Name)
+		}
+	case key == "test" && i < 0:
+		known = s.Tests
+	case key == "model":
+		return axis{key: key, values: values}, nil // its files may not exist yet
+	case i >= 0:
+		known = s.axes[i].values
+	default:
+		return axis{}, fmt.Errorf("exclude names %q, which the sweep does not set; %s", key, suggest.Hint(key, append(s.keys(), "build", "model", "test")))
+	}
+	part := axis{key: key}
+	for _, value := range values {
+		if spelled, err := s.checkValue(key, value); err == nil {
+			value = spelled
+		}
+		if !slices.Contains(known, value) {
+			return axis{}, fmt.Errorf("exclude has %s: %s, which the sweep does not; %s", key, value, suggest.Hint(value, known))
+		}
+		part.values = append(part.values, value)
+	}
+	return part, nil
+}

@@ -1,0 +1,191 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/orchestrator/gitbuild"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/userdirs"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/filehash"
+	"github.com/benchd-dev/benchd/runners/models"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// A workshop finds and makes the programs and models of one run.
+type workshop struct {
+	*Bench
+	// makes is false for a plan that only says what it would make.
+	makes   bool
+	runner  runners.Runner
+	hashes  *filehash.Cache
+	library *models.Library
+	builder *gitbuild.Builder
+
+	// unprepared says how the sweep's "prepare" failed, if it did.
+	unprepared string
+	// commits holds what each ref was when the run first began.
+	commits  map[string]string
+	programs []program
+	models   map[models.Source]model
+	noticed  sync.Map
+}
+
+type program struct {
+	build               sweep.Build
+	path, commit, fault string
+	unbuilt             bool
+}
+
+// Reading more than this would be felt by a measurement that runs meanwhile.
+const largeFile = 256 << 20
+
+func (b *Bench) newWorkshop(s *sweep.Sweep, makes bool) *workshop {
+	w := &workshop{Bench: b, makes: makes, runner: s.NewRunner(), models: map[models.Source]model{}, commits: map[string]string{}}
+	working := func(ctx context.Context, what string) (func(), error) {
+		lease, err := w.takeHost(ctx, what)
+		if err != nil {
+			return nil, err
+		}
+		return lease.Release, nil
+	}
+	w.hashes = &filehash.Cache{Dir: filepath.Join(w.cache(), "hashes"), Reading: func(ctx context.Context, path string, size int64) (func(), error) {
+		if size < largeFile {
+			return func() {}, nil
+		}
+		return working(ctx, fmt.Sprintf("hashing %s (%.1f GB), this once", filepath.Base(path), float64(size)/receipts.BytesPerGB))
+	}}
+	w.library = &models.Library{Dir: filepath.Join(w.cache(), "models"), Hashes: w.hashes, Working: working}
+	if s.Repository != nil {
+		w.builder = &gitbuild.Builder{Dir: filepath.Join(w.cache(), "builds"), Repository: *s.Repository}
+	}
+	return w
+}
+
+func (w *workshop) cache() string { return filepath.Join(w.Home, "cache") }
+
+func (w *workshop) noticeOnce(text string) {
+	if _, repeated := w.noticed.LoadOrStore(text, true); !repeated {
+		w.Observer.Notice(text)
+	}
+}
+
+// takeHost keeps heavy work from overlapping anybody's measurement.
+func (w *workshop) takeHost(ctx context.Context, what string) (*devices.Lease, error) {
+	lease, err := devices.Acquire(ctx, devices.Target{}, true, func() { w.Observer.Working("waiting for another benchd's launch to end") })
+	if err == nil {
+		w.Observer.Working(what)
+	}
+	return lease, err
+}
+
+// prepare runs the sweep's own command. A run that is taken up again keeps the
+// builds that it began with, so that does nothing but remember their commits.
+func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipts.Receipt) error {
+	for _, r := range stored {
+		if commit, ok := r.Observations[observedCommit].(string); ok {
+			ref, _ := r.Observations[observedRef].(string)
+			w.commits[ref] = commit
+		}
+	}
+	if len(s.Prepare) == 0 || len(stored) > 0 {
+		return nil
+	}
+	// A slip in "devices" should not cost a build.
+	if _, err := w.Host.Select(s.Devices); err != nil {
+		return s.ErrorAt("devices", err)
+	}
+	lease, err := w.takeHost(ctx, "preparing")
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	outcome := process.Run(ctx, process.Spec{Argv: s.Prepare, Dir: s.Dir, Timeout: sweep.BuildTimeout, Locks: lease.Files()})
+	if err := outcome.Failure(); err != nil {
+		w.unprepared = `the sweep's "prepare" failed: ` + err.Error()
+	}
+	return context.Cause(ctx)
+}
+
+// programOf returns an error for what the user has to correct, and a program
+// with a fault for what belongs in the receipts.
+func (w *workshop) programOf(ctx context.Context, s *sweep.Sweep, cell sweep.Cell) (program, error) {
+	found := program{build: cell.Build, path: cell.Build.Path}
+	switch argv := cell.Command("", ""); {
+	case cell.Build != sweep.Build{}:
+	case len(argv) > 0:
+		// The command's own program stands for the build.
+		if found.path = argv[0]; !filepath.IsAbs(found.path) && strings.Contains(found.path, "/") {
+			found.path = filepath.Join(s.Dir, found.path)
+		} else if onPath, err := exec.LookPath(found.path); err == nil {
+			found.path = onPath
+		}
+	default:
+		var ok bool
+		if found.path, ok = userdirs.LlamaTool("llama-bench"); !ok {
+			return found, s.ErrorAt("builds", errors.New(`there is no llama-bench on PATH; name yours in "builds", or see "benchd doctor"`))
+		}
+	}
+	if i := slices.IndexFunc(w.programs, func(p program) bool { return p.build == found.build && (p.path == found.path || p.commit != "") }); i >= 0 {
+		return w.programs[i], nil
+	}
+	if cell.Build.Ref != "" {
+		if err := w.build(ctx, &found); err != nil {
+			return found, s.ErrorAt("builds", err)
+		}
+	} else if _, err := os.Stat(found.path); err != nil {
+		found.fault = "the program is missing: there is no " + found.path
+	}
+	w.programs = append(w.programs, found)
+	return found, nil
+}
+
+func (w *workshop) build(ctx context.Context, p *program) (err error) {
+	ref := p.build.Ref
+	if w.commits[ref] != "" {
+		ref = w.commits[ref]
+	}
+	if p.commit, err = w.builder.Resolve(ctx, ref); err != nil {
+		return err
+	}
+	if w.builder.HasUncommittedChanges(ctx, p.commit) {
+		w.noticeOnce(p.build.Ref + " is built as committed, without the changes in your checkout")
+	}
+	p.path = w.builder.Program(p.commit)
+	if p.unbuilt = !w.builder.Built(p.commit); !p.unbuilt || !w.makes {
+		return nil
+	}
+	lease, err := w.takeHost(ctx, fmt.Sprintf("building %s (%.12s)", p.build.Ref, p.commit))
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	if err := w.builder.Build(ctx, p.commit, lease.Files()); err != nil {
+		p.fault = err.Error()
+	}
+	return nil
+}
+
+// quantizers prefers those that came with the sweep's builds.
+func (w *workshop) quantizers() (found []string) {
+	for _, p := range w.programs {
+		program, _ := filepath.EvalSymlinks(p.path) // "" if it is missing
+		if beside, err := exec.LookPath(filepath.Join(filepath.Dir(program), "llama-quantize")); err == nil && program != "" {
+			found = append(found, beside)
+		}
+	}
+	if onPath, ok := userdirs.LlamaTool("llama-quantize"); ok {
+		found = append(found, onPath)
+	}
+	return found
+}

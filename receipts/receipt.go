@@ -1,0 +1,228 @@
+// Package receipts defines what benchd stores: receipts, the conditions they
+// were measured under, the selectors that find them and the verdicts drawn
+// from them. It depends on the standard library alone.
+package receipts
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Status says how a launch ended for one test.
+type Status string
+
+// Only OK receipts enter a statistic.
+const (
+	OK      Status = "ok"
+	Failed  Status = "failed"
+	Timeout Status = "timeout"
+	Skipped Status = "skipped"
+	// Invalid means that it ran, but not as asked. The value is kept.
+	Invalid Status = "invalid"
+)
+
+// Direction says which way a metric improves.
+type Direction string
+
+// The two directions.
+const (
+	Higher Direction = "higher"
+	Lower  Direction = "lower"
+)
+
+// TokensPerSecond is the default metric.
+const TokensPerSecond = "tok_per_sec"
+
+// BytesPerGB is the unit of every field whose name ends in _gb.
+const BytesPerGB = 1 << 30
+
+// A Receipt is what one launch measured for one test. A nil pointer is a
+// value that is not known.
+type Receipt struct {
+	ID         string     `json:"id"`
+	Run        string     `json:"run"`
+	Round      *int       `json:"round"`
+	MeasuredAt *time.Time `json:"measured_at"`
+	Label      string     `json:"label"`
+	Status     Status     `json:"status"`
+	// Reason says why Status is not OK.
+	Reason string    `json:"reason"`
+	Metric string    `json:"metric"`
+	Better Direction `json:"better"`
+	Value  *float64  `json:"value"`
+	// Samples are the repetitions inside the launch. They share its luck, so
+	// they are never treated as replicates.
+	Samples    []float64  `json:"samples"`
+	PeakMemGB  *float64   `json:"peak_mem_gb"`
+	MFUPercent *float64   `json:"mfu_percent"`
+	Note       string     `json:"note"`
+	Warnings   []string   `json:"warnings"`
+	Conditions Conditions `json:"conditions"`
+	// Lane keeps apart series whose workload and machine are the same, such
+	// as builds that one sweep runs side by side.
+	Lane string `json:"lane,omitempty"`
+	// Observations describe the launch but take no part in pairing.
+	Observations map[string]any `json:"observations,omitempty"`
+	Command      []string       `json:"command,omitempty"`
+	// Env holds the NAME=value pairs that benchd set for Command.
+	Env    []string `json:"env,omitempty"`
+	Stdout string   `json:"stdout,omitempty"`
+	Stderr string   `json:"stderr,omitempty"`
+	// Retracted is the reason why the receipt is left out of statistics. It is
+	// a remark about the receipt and no part of its digest.
+	Retracted string `json:"retracted,omitempty"`
+}
+
+// Seal fills in the defaults, puts the receipt in the form in which it reads
+// back from storage, checks it, and derives the ID from its content if it has
+// none. Sealing a sealed receipt changes nothing.
+func (r *Receipt) Seal() error {
+	r.normalize()
+	if err := r.validate(); err != nil {
+		return err
+	}
+	digest, err := r.Digest()
+	if err != nil {
+		return err
+	}
+	if r.ID == "" {
+		r.ID = idEncoding.EncodeToString(digest[:10])
+	}
+	return nil
+}
+
+// idEncoding leaves out the letters that are mistaken for digits.
+var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+// Digest hashes a sealed receipt, apart from its ID, raw output and retraction.
+func (r Receipt) Digest() ([sha256.Size]byte, error) {
+	r.ID, r.Stdout, r.Stderr, r.Retracted = "", "", "", ""
+	content, err := json.Marshal(r)
+	if err != nil {
+		return [sha256.Size]byte{}, fmt.Errorf("the receipt cannot be written as JSON: %w", err)
+	}
+	return sha256.Sum256(content), nil
+}
+
+func (r *Receipt) normalize() {
+	if r.Status == "" {
+		r.Status = OK
+	}
+	if r.Metric == "" {
+		r.Metric = TokensPerSecond
+	}
+	if r.Better == "" {
+		r.Better = directionOf(r.Metric)
+	}
+	if r.Better == "" {
+		r.Better = Higher
+		r.Warnings = append(r.Warnings, fmt.Sprintf(`a higher %s is taken to be better; state it with "better": "higher" or "lower"`, r.Metric))
+	}
+	if r.MeasuredAt != nil {
+		r.MeasuredAt = new(r.MeasuredAt.UTC().Truncate(time.Microsecond))
+	}
+	if r.Samples == nil {
+		r.Samples = []float64{}
+	}
+	for _, text := range []*string{&r.Label, &r.Reason, &r.Metric, &r.Note, &r.Lane, &r.Stdout, &r.Stderr} {
+		*text = Storable(*text)
+	}
+	r.Warnings, r.Command, r.Env = storableList(r.Warnings), storableList(r.Command), storableList(r.Env)
+	conditions := Conditions{}
+	for key, value := range r.Conditions {
+		conditions.Set(key, Storable(value))
+	}
+	r.Conditions = conditions
+	if len(r.Observations) > 0 {
+		r.Observations, _ = storableJSON(r.Observations).(map[string]any)
+	}
+}
+
+func (r *Receipt) validate() error {
+	if !slices.Contains([]Status{OK, Failed, Timeout, Skipped, Invalid}, r.Status) {
+		return fmt.Errorf("status %q is not one of ok, failed, timeout, skipped and invalid", r.Status)
+	}
+	if r.Better != Higher && r.Better != Lower {
+		return fmt.Errorf(`"better" is %q; write "higher" or "lower"`, r.Better)
+	}
+	if r.Status == OK && r.Value == nil {
+		return errors.New(`"value" is missing; give a number, or a "status" other than ok`)
+	}
+	numbers := slices.Clone(r.Samples)
+	for _, number := range []*float64{r.Value, r.PeakMemGB, r.MFUPercent} {
+		if number != nil {
+			numbers = append(numbers, *number)
+		}
+	}
+	if slices.ContainsFunc(numbers, func(n float64) bool { return math.IsNaN(n) || math.IsInf(n, 0) }) {
+		return errors.New("a number is not finite; leave out what is not known")
+	}
+	for _, key := range r.Conditions.Keys() {
+		if err := CheckKey(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// directionOf reads the direction from a metric's name, or returns "" if the name
+// does not make it plain.
+func directionOf(metric string) Direction {
+	name := strings.ToLower(metric)
+	for _, suffix := range []string{"per_sec", "per_second", "per_joule", "/s", "/sec", "flops", "throughput"} {
+		if strings.HasSuffix(name, suffix) {
+			return Higher
+		}
+	}
+	words := strings.FieldsFunc(name, func(c rune) bool { return c == '_' || c == '/' || c == ' ' })
+	if len(words) == 0 || slices.Contains(words, "per") || strings.Contains(name, "/") && !strings.HasSuffix(name, "/op") {
+		return ""
+	}
+	for _, cost := range []string{"latency", "time", "duration", "seconds", "ms", "us", "ns"} {
+		if words[0] == cost || words[len(words)-1] == cost {
+			return Lower
+		}
+	}
+	return ""
+}
+
+// Storable replaces what Postgres cannot hold in text, NUL and invalid UTF-8,
+// so that odd bytes from a child process never cost a receipt.
+func Storable(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+}
+
+func storableList(texts []string) []string {
+	clean := make([]string, len(texts))
+	for i, text := range texts {
+		clean[i] = Storable(text)
+	}
+	return clean
+}
+
+func storableJSON(value any) any {
+	switch v := value.(type) {
+	case string:
+		return Storable(v)
+	case []any:
+		clean := make([]any, len(v))
+		for i, item := range v {
+			clean[i] = storableJSON(item)
+		}
+		return clean
+	case map[string]any:
+		clean := make(map[string]any, len(v))
+		for key, item := range v {
+			clean[Storable(key)] = storableJSON(item)
+		}
+		return clean
+	}
+	return value
+}

@@ -1,0 +1,27 @@
+package store
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/benchd-dev/benchd/receipts"
+)
+
+// A DeltaQuery holds the arguments of the SQL function delta().
+type DeltaQuery struct {
+	Base, Candidate, Where receipts.Selector
+	// Ignore names conditions whose differences are accepted.
+	Ignore []string
+	// MarginPct is nil for the default, or for a run of ab its own.
+	MarginPct *float64
+}
+
+// Delta compares two selectors. The database does all of the work, so that SQL
+// and the command line cannot disagree.
+func (s *Store) Delta(ctx context.Context, q DeltaQuery) ([]receipts.Comparison, error) {
+	rows, _ := s.pool.Query(ctx, `select to_json(d) from benchd.delta($1, $2, $3, $4, $5) d`,
+		receipts.Storable(q.Base.String()), receipts.Storable(q.Candidate.String()), receipts.Storable(q.Where.String()), q.Ignore, q.MarginPct)
+	comparisons, err := pgx.CollectRows(rows, pgx.RowTo[receipts.Comparison])
+	return comparisons, asked(err)
+}

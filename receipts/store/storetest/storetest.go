@@ -1,0 +1,74 @@
+// Package storetest gives tests empty databases on a real Postgres.
+package storetest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/benchd-dev/benchd/receipts/localdb"
+	"github.com/benchd-dev/benchd/receipts/store"
+)
+
+var (
+	home      string
+	databases atomic.Int64
+	start     = sync.OnceValue(func() (err error) {
+		if home, err = os.MkdirTemp("", "benchd-test-"); err != nil {
+			return err
+		}
+		return localdb.In(home).Start(context.Background())
+	})
+)
+
+// Main runs a package's tests and then removes the cluster, if they used it.
+func Main(m *testing.M) int {
+	defer Stop()
+	return m.Run()
+}
+
+// Stop removes the cluster, for a TestMain that cannot use Main.
+func Stop() {
+	if home != "" {
+		_, _ = localdb.In(home).Stop(context.Background())
+		_ = os.RemoveAll(home)
+	}
+}
+
+// URL returns the address of a new, empty database, for a role that owns it
+// and is no superuser.
+func URL(t testing.TB) string {
+	t.Helper()
+	if err := start(); err != nil {
+		t.Fatal(err)
+	}
+	url := localdb.In(home).URL()
+	conn, err := pgx.Connect(t.Context(), strings.Replace(url, "user=benchd", "user=postgres", 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close(t.Context())
+	name := fmt.Sprint("test", databases.Add(1))
+	if _, err := conn.Exec(t.Context(), "create database "+name+" owner benchd"); err != nil {
+		t.Fatal(err)
+	}
+	return strings.Replace(url, "///benchd", "///"+name, 1)
+}
+
+// Open returns a store on a new database, and that database's address.
+func Open(t testing.TB) (*store.Store, string) {
+	t.Helper()
+	url := URL(t)
+	db, err := store.Open(t.Context(), url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(db.Close)
+	return db, url
+}

@@ -1,0 +1,109 @@
+// Package command runs any program that prints its results.
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/formats"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// Name is the runner's name in a sweep.
+const Name = "command"
+
+// mostResults bounds the receipts of one launch.
+const mostResults = 1000
+
+// Runner implements runners.Runner.
+type Runner struct{}
+
+// Setting accepts any key and value: their meaning is the program's.
+func (Runner) Setting(key, value string) (string, error) {
+	return value, receipts.CheckKey(key)
+}
+
+// Test refuses, since the program names its own tests.
+func (Runner) Test(string) (string, error) {
+	return "", errors.New(`a command names its tests in its output; to pass it one, put "test" in the matrix and {test} in the command`)
+}
+
+// Plan returns the cell's one launch.
+func (Runner) Plan(_ context.Context, cell runners.Cell) []runners.Launch {
+	return []runners.Launch{{
+		Argv:       cell.Command,
+		Conditions: cell.Settings,
+		Read: func(outcome process.Outcome) ([]runners.Result, []runners.Launch) {
+			results, err := read(outcome, cell.Settings)
+			if err != nil {
+				return []runners.Result{runners.Failure("", outcome, err.Error())}, nil
+			}
+			return results, nil
+		},
+	}}
+}
+
+func read(outcome process.Outcome, settings receipts.Conditions) ([]runners.Result, error) {
+	if outcome.Err != nil {
+		return nil, fmt.Errorf("the command failed: %w", outcome.Failure())
+	}
+	if outcome.StdoutCut {
+		return nil, fmt.Errorf("the command printed more than %d MB; send its log to standard error", process.OutputLimit>>20)
+	}
+	printed, err := formats.ReadOutput(outcome.Stdout)
+	if err != nil {
+		return nil, fmt.Errorf("the command's output, %w", err)
+	}
+	results := mergeRepeats(printed)
+	switch {
+	case len(results) == 0:
+		return nil, errors.New(`the command printed no result; print a line such as {"value": 412.7}`)
+	case len(results) > mostResults:
+		return nil, fmt.Errorf("the command printed %d results, and the limit for one launch is %d", len(results), mostResults)
+	}
+	for i := range results {
+		result := &results[i]
+		for _, key := range settings.Keys() {
+			if ran := result.Conditions[key]; ran != "" && ran != settings[key] && result.Value != nil {
+				result.Status, result.Reason = receipts.Invalid, fmt.Sprintf("the command was given %s=%s and reported %s", key, settings[key], ran)
+			}
+		}
+	}
+	return results, nil
+}
+
+// mergeRepeats makes one result of the lines about one test. They come from
+// one launch, so they are its samples and no replicates.
+func mergeRepeats(printed []receipts.Receipt) []runners.Result {
+	var results []runners.Result
+	values := map[int][]float64{}
+	positions := map[string]int{}
+	for _, receipt := range printed {
+		key := fmt.Sprintf("%q %q", receipt.Metric, receipt.Conditions)
+		position, seen := positions[key]
+		if !seen {
+			position, positions[key] = len(results), len(results)
+			results = append(results, runners.Result{Receipt: receipt})
+		}
+		if receipt.Status != "" && receipt.Status != receipts.OK {
+			results[position].Status, results[position].Reason = receipt.Status, receipt.Reason
+		}
+		if receipt.Value != nil {
+			values[position] = append(values[position], *receipt.Value)
+		}
+	}
+	for position, samples := range values {
+		if len(samples) > 1 {
+			mean := 0.0
+			for _, sample := range samples {
+				mean += sample / float64(len(samples))
+			}
+			results[position].Value, results[position].Samples = &mean, slices.Clip(samples)
+		}
+	}
+	return results
+}

@@ -1,0 +1,170 @@
+package llamabench
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/formats"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// read makes a result for each test. One bad test ends llama-bench, so the
+// tests after it go into new launches, unless they would fail the same way.
+func (r *request) read(tests []test, outcome process.Outcome) (results []runners.Result, rest []runners.Launch) {
+	missing := slices.Clone(tests)
+	unreadable := error(nil)
+	for i, line := range strings.Split(outcome.Stdout, "\n") {
+		row, err := formats.ParseLlamaBenchRow(line)
+		if err != nil && !errors.Is(err, formats.ErrNotLlamaBench) {
+			unreadable = err
+		}
+		if at := slices.Index(missing, row.Test); err == nil && at >= 0 {
+			missing = slices.Delete(missing, at, at+1)
+			result := r.result(row, outcome.Stderr)
+			if i < len(outcome.LineTimes) {
+				timeTokens(&result, row, outcome.LineTimes[i])
+			}
+			results = append(results, result)
+		}
+	}
+	if len(missing) == 0 {
+		if outcome.Err != nil {
+			for i := range results {
+				results[i].Warnings = append(results[i].Warnings, "after printing its results, llama-bench failed: "+outcome.Err.Error())
+			}
+		}
+		return results, nil
+	}
+
+	reason, ofOneTest := diagnose(outcome)
+	if outcome.Err == nil && unreadable != nil {
+		reason = unreadable.Error()
+	}
+	if ofOneTest {
+		for _, tests := range group(missing[1:]) {
+			rest = append(rest, r.launch(tests))
+		}
+		missing = missing[:1]
+	}
+	for _, t := range missing {
+		results = append(results, runners.Failure(t.String(), outcome, reason))
+	}
+	return results, rest
+}
+
+func (r *request) result(row formats.LlamaBenchRow, log string) runners.Result {
+	conditions := receipts.Conditions{"test": row.Test.String()}
+	conditions.Set("commit", row.Commit)
+	conditions.Set("backends", row.Backends)
+	for key, value := range row.Settings {
+		switch {
+		case r.asked[key] != "", key == "devices", key == "load_mode":
+		case receipts.LlamaBenchDefault(key) == value:
+			conditions[key] = value
+		default:
+			conditions[receipts.DefaultPrefix+key] = value
+		}
+	}
+	result := runners.Result{Receipt: receipts.Receipt{Status: receipts.OK, Value: &row.TokensPerSecond, Samples: row.Samples, Conditions: conditions}}
+	if reason := cmp.Or(r.checkDevice(row, log), r.checkSettings(row, log)); reason != "" {
+		result.Status, result.Reason = receipts.Invalid, reason
+	}
+	for _, match := range buildWarning.FindAllStringSubmatch(log, -1) {
+		result.Warnings = append(result.Warnings, "llama-bench says: "+match[1])
+	}
+	return result
+}
+
+var (
+	buildWarning    = regexp.MustCompile(`(?m)^warning: (.*performance may be affected)`)
+	offloadedLayers = regexp.MustCompile(`offloaded (\d+)/\d+ layers to GPU`)
+	flashAttention  = regexp.MustCompile(`(?m): flash_attn\s+= (\w+)$`)
+	flashOverruled  = regexp.MustCompile(`(?im)^.*flash_attn.*forcing off.*$`)
+	cudaFault       = regexp.MustCompile(`failed to initialize CUDA: (.*)`)
+)
+
+// checkDevice says how the row ran on other hardware than it was given, if it did.
+func (r *request) checkDevice(row formats.LlamaBenchRow, log string) string {
+	offloaded := -1
+	if match := offloadedLayers.FindStringSubmatch(log); match != nil {
+		offloaded, _ = strconv.Atoi(match[1])
+	}
+	if r.cell.GPUs == 0 {
+		// Even with no layers, a large batch is sent to a GPU that the build can see.
+		if offloaded > 0 || row.GPUs != "" && !r.flags.has("--device") && r.asked["no_op_offload"] != "on" {
+			return fmt.Sprintf("it was to run on the CPU alone, but this build uses %s; use a newer build, or set no_op_offload", row.GPUs)
+		}
+		return ""
+	}
+	switch seen := strings.Count(row.GPUs, ", ") + 1; {
+	case !strings.Contains(row.Backends, "CUDA"):
+		return fmt.Sprintf("it fell back to the CPU or another device: this build has no CUDA backend, only %s", cmp.Or(row.Backends, "the CPU"))
+	case row.GPUs == "":
+		cause := "CUDA found no GPU"
+		if match := cudaFault.FindStringSubmatch(log); match != nil {
+			cause = match[1]
+		}
+		return "it fell back to the CPU: " + cause
+	case offloaded == 0 && r.asked["n_gpu_layers"] != "0":
+		return "it fell back to the CPU: no layer was offloaded"
+	case seen < r.cell.GPUs, seen > r.cell.GPUs && !r.flags.has("--device"):
+		return fmt.Sprintf("it was given %d GPUs and used %d (%s)", r.cell.GPUs, seen, row.GPUs)
+	}
+	return ""
+}
+
+// checkSettings says which setting the row did not run with, if any.
+func (r *request) checkSettings(row formats.LlamaBenchRow, log string) string {
+	for _, key := range r.asked.Keys() {
+		ran, asked := row.Settings[key], r.asked[key]
+		// A fork may print one of its switches as a boolean and take it as 0|1.
+		sameSwitch := (ran == "on" || ran == "off" || asked == "on" || asked == "off") &&
+			formats.LlamaBenchSetting("flash_attn", ran) == formats.LlamaBenchSetting("flash_attn", asked)
+		if ran != "" && ran != asked && !sameSwitch {
+			return fmt.Sprintf("%s was set to %s, but it ran with %s", key, asked, ran)
+		}
+	}
+	if ran := row.Settings["load_mode"]; ran != "" && ran != r.loadMode() {
+		return fmt.Sprintf("load_mode was set to %s, but it ran with %s", r.loadMode(), ran)
+	}
+	// A row echoes the request. The log says what the context was made with.
+	if asked := r.asked["flash_attn"]; asked == "on" || asked == "off" {
+		if overruled := flashOverruled.FindString(log); overruled != "" && asked == "on" {
+			return "flash_attn was set to on, but llama.cpp turned it off: " + overruled
+		}
+		for _, match := range flashAttention.FindAllStringSubmatch(log, -1) {
+			if ran := formats.LlamaBenchSetting("flash_attn", match[1]); ran != asked {
+				return fmt.Sprintf("flash_attn was set to %s, but it ran with %s", asked, ran)
+			}
+		}
+	}
+	if asked := r.asked["repetitions"]; row.Samples != nil && strconv.Itoa(len(row.Samples)) != asked {
+		return fmt.Sprintf("repetitions was set to %s, but it took %d samples", asked, len(row.Samples))
+	}
+	if row.TokensPerSecond <= 0 {
+		return "it reported no tokens a second"
+	}
+	return ""
+}
+
+// timeTokens finds when the samples ran: back to back, until the row was
+// printed. At a depth the context is refilled between them, so only the last counts.
+func timeTokens(result *runners.Result, row formats.LlamaBenchRow, printed time.Time) {
+	nanos := row.SampleNanos
+	if row.Test.Depth > 0 && len(nanos) > 0 {
+		nanos = nanos[len(nanos)-1:]
+	}
+	result.From, result.To = printed, printed
+	for _, sample := range nanos {
+		result.From = result.From.Add(-time.Duration(sample))
+		result.Tokens += row.Test.Prompt + row.Test.Generated
+	}
+}

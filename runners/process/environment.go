@@ -1,0 +1,46 @@
+package process
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	secretName = regexp.MustCompile(`(?i)PASSWORD|PASSWD|PASSPHRASE|SECRET|CREDENTIAL|WEBHOOK|(TOKEN|APIKEY)(_|$)|` +
+		`(^|_)(KEY|PASS|AUTH|PAT|JWT|COOKIE|DSN)(_|$)|_PWD$|^PG[A-Z]+$|^(BENCHD_DB|DATABASE_URL)$|^GIT_CONFIG_(VALUE_|PARAMETERS)`)
+	// A password in a URL, or in a connection string.
+	secretValue = regexp.MustCompile(`(?i)://[^/@\s]*:[^@\s]*@|https?://[^/@\s]+@|(password|token|secret)=`)
+)
+
+// IsSecret reports whether a variable looks like a password or a token.
+func IsSecret(name, value string) bool {
+	return secretName.MatchString(name) || secretValue.MatchString(value)
+}
+
+// Environment returns what a child with these overrides sees. See Spec.Env.
+func Environment(overrides []string) []string {
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, value, _ := strings.Cut(variable, "=")
+		return IsSecret(name, value)
+	})
+	for _, override := range overrides {
+		name, _, hasValue := strings.Cut(override, "=")
+		env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
+		if hasValue {
+			env = append(env, override)
+		}
+	}
+	return env
+}
+
+// Getenv returns one variable as a child with these overrides sees it.
+func Getenv(overrides []string, name string) string {
+	for _, variable := range Environment(overrides) {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}

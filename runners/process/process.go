@@ -1,0 +1,183 @@
+// Package process supervises child processes: it bounds them in time and
+// output, keeps secrets from them, and leaves none of them behind.
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// gracePeriod is how long a child has between SIGTERM and SIGKILL.
+	gracePeriod = 2 * time.Second
+	// drainPeriod bounds the wait for pipes that an escaped descendant holds.
+	drainPeriod = time.Second
+)
+
+// A Spec says what to run.
+type Spec struct {
+	Argv []string
+	// Env holds NAME=value pairs, which go on top of the inherited variables
+	// that are no secrets. A bare NAME removes one.
+	Env []string
+	Dir string
+	// Timeout is no limit when zero.
+	Timeout time.Duration
+	// Locks are inherited by the child, so that they stay held while it lives
+	// even if benchd is killed.
+	Locks []*os.File
+	// Started, if set, is given the ID of the child's process group.
+	Started func(group int)
+}
+
+// An Outcome is how a child ended.
+type Outcome struct {
+	// Stdout and Stderr keep the start and the end of output past OutputLimit.
+	Stdout, Stderr string
+	// StdoutCut reports that the middle of Stdout is missing.
+	StdoutCut bool
+	// LineTimes says when each of the first lines of Stdout arrived.
+	LineTimes []time.Time
+	// Err is nil if the child exited with 0, and otherwise says how it ended.
+	Err      error
+	TimedOut bool
+	Started  time.Time
+	Wall     time.Duration
+	CPU      time.Duration
+	// PeakResident is in bytes, and 0 if it is not known.
+	PeakResident int64
+}
+
+// Run runs a child and everything that it starts to their end. Ending ctx ends them.
+func Run(ctx context.Context, spec Spec) Outcome {
+	// The death signal is tied to the thread that started the child.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	if spec.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, spec.Timeout, errTimedOut)
+		defer cancel()
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+
+	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = spec.Dir, Environment(spec.Env), spec.Locks
+	cmd.SysProcAttr = ownGroup()
+	outcome := Outcome{Started: time.Now()}
+	stdout, stderr, err := startCaptured(cmd, func() { stop(errFlood) })
+	if err != nil {
+		outcome.Err = fmt.Errorf("it could not be started: %w", err)
+		return outcome
+	}
+	if spec.Started != nil {
+		spec.Started(cmd.Process.Pid)
+	}
+
+	stopped, err := supervise(ctx, cmd)
+	outcome.Wall = time.Since(outcome.Started)
+	deadline := time.Now().Add(drainPeriod)
+	outcome.Stdout, outcome.StdoutCut = stdout.finish(deadline)
+	outcome.Stderr, _ = stderr.finish(deadline)
+	outcome.LineTimes = stdout.lineTimes
+	outcome.Err = describeExit(err)
+	if stopped {
+		outcome.Err = context.Cause(ctx)
+		if outcome.TimedOut = errors.Is(outcome.Err, errTimedOut); outcome.TimedOut {
+			outcome.Err = fmt.Errorf("it was still running after %s and was stopped", spec.Timeout)
+		}
+	}
+	if cmd.ProcessState != nil {
+		outcome.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+		outcome.PeakResident = peakResident(cmd.ProcessState)
+	}
+	return outcome
+}
+
+var (
+	errTimedOut = errors.New("timed out")
+	errFlood    = fmt.Errorf("it printed more than %d MB and was stopped", floodLimit>>20)
+)
+
+// supervise waits for the child, and reports whether it had to be stopped.
+// Signals go to the whole group, because a child may be a wrapper script.
+func supervise(ctx context.Context, cmd *exec.Cmd) (stopped bool, err error) {
+	signal := func(s syscall.Signal) { _ = syscall.Kill(-cmd.Process.Pid, s) } // the group may be gone already
+	defer signal(syscall.SIGKILL)
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+	select {
+	case err := <-exited:
+		return false, err
+	case <-ctx.Done():
+	}
+	signal(syscall.SIGTERM)
+	select {
+	case err := <-exited:
+		return true, err
+	case <-time.After(gracePeriod):
+	}
+	signal(syscall.SIGKILL)
+	return true, <-exited
+}
+
+func describeExit(err error) error {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return err
+	}
+	status, ok := exit.Sys().(syscall.WaitStatus)
+	switch {
+	case !ok || !status.Signaled():
+		return fmt.Errorf("it exited with status %d", exit.ExitCode())
+	case status.Signal() == syscall.SIGKILL:
+		return errors.New("it was killed by SIGKILL, which the kernel sends when memory runs out")
+	}
+	return fmt.Errorf("it was killed by %s (%s)", unix.SignalName(status.Signal()), status.Signal())
+}
+
+// peakResident returns 0 for a child no larger than benchd: the kernel counts
+// the parent's memory towards a child until it execs, and that hides the rest.
+func peakResident(state *os.ProcessState) int64 {
+	var own syscall.Rusage
+	child, ok := state.SysUsage().(*syscall.Rusage)
+	if !ok || syscall.Getrusage(syscall.RUSAGE_SELF, &own) != nil || child.Maxrss <= own.Maxrss {
+		return 0
+	}
+	return child.Maxrss * maxRSSUnit
+}
+
+// Failure describes how the child ended together with its last words, or
+// returns nil if it succeeded.
+func (o Outcome) Failure() error {
+	if o.Err == nil {
+		return nil
+	}
+	for _, stream := range []string{o.Stderr, o.Stdout} {
+		if line := LastLine(stream); line != "" {
+			return fmt.Errorf("%w; its last line was: %s", o.Err, line)
+		}
+	}
+	return o.Err
+}
+
+// LastLine returns the last line of output that is not blank, cut to fit a message.
+func LastLine(output string) string {
+	const longest = 300
+	output = strings.TrimSpace(output)
+	line := strings.TrimSpace(output[strings.LastIndexAny(output, "\r\n")+1:])
+	if len(line) > longest {
+		line = strings.ToValidUTF8(line[:longest], "") + "…"
+	}
+	return line
+}

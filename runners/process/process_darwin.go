@@ -1,0 +1,9 @@
+package process
+
+import "syscall"
+
+const maxRSSUnit = 1
+
+func ownGroup() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true}
+}

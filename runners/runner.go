@@ -1,0 +1,82 @@
+// Package runners defines what it takes to measure something: turning a cell
+// of a sweep into launches, and a launch's output into results. A runner knows
+// no database and starts no measurement itself.
+package runners
+
+import (
+	"context"
+	"time"
+
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners/process"
+)
+
+// A Runner knows one kind of benchmark program.
+type Runner interface {
+	// Setting checks a matrix value, and returns it as its condition spells it.
+	Setting(key, value string) (string, error)
+	// Test checks the name of a test, and returns its usual spelling.
+	Test(name string) (string, error)
+	// Plan returns the launches that measure the cell's tests. It does so even
+	// if the program or the model is missing, since that failure needs receipts
+	// with the cell's conditions.
+	Plan(ctx context.Context, cell Cell) []Launch
+}
+
+// A Cell is one point of a sweep's matrix on one device.
+type Cell struct {
+	// Program and Model are paths.
+	Program, Model string
+	// Command is the sweep's own argument list, if it has one, filled in.
+	Command  []string
+	Settings receipts.Conditions
+	Tests    []string
+	// Env is the sweep's and the device's, as in process.Spec.
+	Env []string
+	// GPUs is how many the launch may use, as CUDA0, CUDA1 and so on.
+	GPUs int
+	// NoGPUFound is set if the cell is on the CPU only for want of a GPU.
+	NoGPUFound bool
+	// Cores is how many threads the CPU runs at full speed.
+	Cores int
+	// Scratch is a folder in which the runner may keep small files.
+	Scratch string
+}
+
+// A Launch is one process to start.
+type Launch struct {
+	Argv []string
+	// Env goes on top of the cell's.
+	Env []string
+	// Tests is empty if only the program's output can tell.
+	Tests []string
+	// Conditions are those that the runner adds to every result.
+	Conditions receipts.Conditions
+	// Skip, if set, says why the launch cannot be made as asked.
+	Skip string
+	// Invalid, if set, says why its results will not be what was asked for.
+	Invalid  string
+	Warnings []string
+	// Read makes results of what the process did. rest measures
+	// the tests that a failure kept it from reaching.
+	Read func(process.Outcome) (results []Result, rest []Launch)
+}
+
+// A Result is a receipt with only what the output tells filled in.
+type Result struct {
+	receipts.Receipt
+	// Tokens were processed from From to To, with nothing else going on. It is
+	// 0 if that is not known.
+	Tokens   int
+	From, To time.Time
+}
+
+// Failure returns the result of a test that the process left without one.
+func Failure(test string, outcome process.Outcome, reason string) Result {
+	result := Result{Receipt: receipts.Receipt{Status: receipts.Failed, Reason: reason, Conditions: receipts.Conditions{}}}
+	result.Conditions.Set("test", test)
+	if outcome.TimedOut {
+		result.Status = receipts.Timeout
+	}
+	return result
+}
