@@ -54,7 +54,7 @@ type Options struct {
 	BetweenRounds func(context.Context)
 }
 
-// ErrSuspended, as the cause of a context's end, leaves the run unfinished, to
+// ErrSuspended is the cause of a context's end that leaves the run unfinished, to
 // be taken up later with Options.Stored.
 var ErrSuspended = errors.New("suspended")
 

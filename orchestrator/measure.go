@@ -102,8 +102,8 @@ func (e *execution) try(ctx context.Context, launch *Launch, step runners.Launch
 	if err != nil {
 		return nil, err
 	}
-	if ran.unavailable != nil {
-		return e.unlaunched(step, template, receipts.Failed, ran.unavailable.Error()), nil
+	if ran.unavailable != "" {
+		return e.unlaunched(step, template, receipts.Failed, ran.unavailable), nil
 	}
 	results, rest := step.Read(ran.Outcome)
 	if ran.Err != nil && ctx.Err() != nil {
@@ -129,7 +129,8 @@ func (e *execution) unlaunched(step runners.Launch, template receipts.Receipt, s
 	made := &attempt{step: step}
 	for _, test := range tests {
 		r := template
-		r.Conditions = e.withLearned(template.Conditions.With(receipts.Conditions{"test": test}), false)
+		r.Conditions = e.withLearned(template.Conditions.With(), false)
+		r.Conditions.Set("test", test)
 		made.receipts = append(made.receipts, r)
 	}
 	return made
@@ -142,8 +143,8 @@ type launched struct {
 	onGPU     bool
 	// unsettled says what was amiss with the device at the start.
 	unsettled string
-	// unavailable is set if the device is gone, and nothing was started.
-	unavailable error
+	// unavailable says that the device is gone, so that nothing was started.
+	unavailable string
 }
 
 func (e *execution) launch(ctx context.Context, launch *Launch, step runners.Launch, template receipts.Receipt) (ran launched, err error) {
@@ -158,7 +159,7 @@ func (e *execution) launch(ctx context.Context, launch *Launch, step runners.Lau
 	ran.unsettled, ran.unavailable = e.Host.Settle(ctx, launch.Target, quiet.MaxTemperatureC, quiet.Wait, func(why string) {
 		e.Observer.Working("waiting up to " + quiet.Wait.String() + ": " + why)
 	})
-	if ran.unavailable != nil || ctx.Err() != nil {
+	if ran.unavailable != "" || ctx.Err() != nil {
 		return ran, context.Cause(ctx)
 	}
 	watch := e.Host.Watch(launch.Target)

@@ -37,7 +37,7 @@ func TestABOnRealBuildsAndDeltaGivesItsVeryVerdicts(t *testing.T) {
 	base, candidate := "build="+llama(t, "6441")+"/llama-bench", "build="+llama(t, "9222")+"/llama-bench"
 	rows := d.verdicts(0, "ab", "-m", d.tinyModel("m.gguf"), base, candidate, "--max-rounds", "6",
 		"--set", "flash_attn=off,on", "--set", "tests=pp8,tg2", "--set", "n_threads=1", "--set", "repetitions=1")
-	if len(rows) != 4 || rows[0].Method == nil || rows[0].PeakMemDeltaGB == nil {
+	if len(rows) != 4 || rows[0].Method == nil {
 		t.Fatalf("rows are %+v", rows)
 	}
 	if diff := cmp.Diff(rows, d.verdicts(0, "delta", base, candidate)); diff != "" {

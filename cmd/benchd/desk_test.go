@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -87,14 +88,9 @@ func (d *desk) with(variables ...string) *desk {
 	changed := *d
 	for _, variable := range variables {
 		name, _, hasValue := strings.Cut(variable, "=")
-		var env []string
-		for _, old := range changed.env {
-			if !strings.HasPrefix(old, name+"=") {
-				env = append(env, old)
-			}
-		}
-		if changed.env = env; hasValue {
-			changed.env = append(env, variable)
+		changed.env = slices.DeleteFunc(slices.Clone(changed.env), func(old string) bool { return strings.HasPrefix(old, name+"=") })
+		if hasValue {
+			changed.env = append(changed.env, variable)
 		}
 	}
 	return &changed

@@ -49,10 +49,11 @@ func TestOneSweepOnAnOldAndANewBuild(t *testing.T) {
 			t.Errorf("%s is %q, want %q", key, r.Conditions[key], want)
 		}
 	}
-	if r.Conditions["host"] == "" || r.Conditions["cpu"] == "" || r.Conditions["os"] == "" || len(r.Samples) != 1 || r.PeakMemGB == nil ||
+	if r.Conditions["host"] == "" || r.Conditions["cpu"] == "" || r.Conditions["os"] == "" || len(r.Samples) != 1 ||
 		r.Note != "first" || !strings.Contains(r.Stdout, "avg_ts") || r.Observations["cpu_seconds"] == nil {
 		t.Errorf("receipt is %+v", r)
 	}
+	d.expect("select bool_and(peak_mem_gb between 0.02 and 1) from find('build=new,quant=Q8_0')", "true")
 	// The older build lacks several settings, and pairs all the same.
 	for _, row := range d.verdicts(0, "delta", "build=old", "build=new") {
 		if row.CILowPct == nil || row.NBase != 2 {
@@ -174,9 +175,9 @@ func TestNoSecretReachesAChildOrAReceipt(t *testing.T) {
 func TestUsersTextStaysTextInEveryFormat(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.write("s.yaml", `{runner: command, rounds: 2, command: [echo, '{"value": 1, "warnings": ["\u001b[2J<b>"]}', "{side}"], tags: {x: "=cmd()"},
+	d.write("s.yaml", `{runner: command, rounds: 2, command: [printf, '%s', '{"value": 1, "warnings": ["\u001b[2J<b>"]}'], tags: {x: "=cmd()"},
   matrix: {side: [a, b], v: ["<script>|$(touch hit)", "'; drop table receipts; --"]}}`)
-	d.run(0, "run", "s.yaml", "--note", "\x1b[31m@everyone")
+	d.run(0, "run", "s.yaml", "--note", "\x1b[31m @everyone")
 	id := d.receipts("")[0].ID
 	for _, command := range [][]string{{"ls"}, {"show", id}, {"delta", "side=a", "side=b"}, {"plan", "s.yaml"}, {"sql", "select note, conditions->>'x', conditions->>'v' from receipts"}} {
 		for format, forbidden := range map[string][]string{"table": nil, "json": nil, "csv": {",=cmd", "\n=cmd"}, "md": {"<script>", "<b>", "@everyone"}} {

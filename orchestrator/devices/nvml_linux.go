@@ -222,11 +222,11 @@ func (l *library) watchXids(uuid string) (collect func() []uint64) {
 		return none
 	}
 	if l.devices[uuid].RegisterEvents(nvml.EventTypeXidCriticalError, set) != nvml.SUCCESS {
-		set.Free()
+		_ = set.Free()
 		return none
 	}
 	return func() (xids []uint64) {
-		defer set.Free()
+		defer func() { _ = set.Free() }()
 		for range 100 {
 			event, code := set.Wait(0)
 			if code != nvml.SUCCESS {

@@ -16,30 +16,27 @@ import (
 const sampleInterval = 100 * time.Millisecond
 
 // Settle waits until the target's GPUs have no other process and are no warmer
-// than maxC, but no longer than patience. It returns what was still amiss, or
-// an error if a GPU is gone or ctx has ended.
-func (h *Host) Settle(ctx context.Context, target Target, maxC float64, patience time.Duration, waiting func(why string)) (amiss string, err error) {
+// than maxC, but no longer than patience. It says what was still amiss, or
+// which GPU is gone.
+func (h *Host) Settle(ctx context.Context, target Target, maxC float64, patience time.Duration, waiting func(why string)) (amiss, gone string) {
 	deadline := time.Now().Add(patience)
 	for attempt := 0; ; attempt++ {
 		amiss = ""
 		for _, gpu := range target.GPUs {
 			switch reading := h.Read(gpu); {
 			case reading.Lost:
-				return "", fmt.Errorf("GPU %d (%s) no longer answers; see the kernel's log", gpu.Index, gpu.UUID)
+				return "", fmt.Sprintf("GPU %d (%s) no longer answers; see the kernel's log", gpu.Index, gpu.UUID)
 			case len(reading.Processes) > 0:
 				amiss = "another process is using the GPU"
 			case reading.TemperatureC != nil && *reading.TemperatureC > maxC && amiss == "":
 				amiss = fmt.Sprintf("the GPU is warmer than %g °C", maxC)
 			}
 		}
-		if amiss == "" || !time.Now().Before(deadline) {
-			return amiss, nil
+		if amiss == "" || !time.Now().Before(deadline) || sleep(ctx, sampleInterval) != nil {
+			return amiss, ""
 		}
 		if attempt == int(time.Second/sampleInterval) {
 			waiting(amiss)
-		}
-		if err := sleep(ctx, sampleInterval); err != nil {
-			return "", err
 		}
 	}
 }

@@ -62,6 +62,10 @@ func readLine(line string) (_ receipts.Receipt, isResult bool, _ error) {
 		}
 		return receipts.Receipt{}, false, nil
 	}
+	for name, value := range maps.Clone(fields) {
+		delete(fields, name)
+		fields[strings.ToLower(name)] = value
+	}
 	// Without either of these it is a line of a structured log.
 	failures := []receipts.Status{receipts.Failed, receipts.Timeout, receipts.Skipped, receipts.Invalid}
 	if fields["value"] == nil && !slices.Contains(failures, receipts.Status(scalarText(fields["status"]))) {
@@ -96,7 +100,7 @@ func readReceipt(line string, fields map[string]json.RawMessage) (receipts.Recei
 		receipt.Conditions.Set(strings.ToLower(key), scalarText(loose.Conditions[key]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if !slices.Contains(receiptFields, strings.ToLower(name)) {
+		if !slices.Contains(receiptFields, name) {
 			receipt.Warnings = append(receipt.Warnings, fmt.Sprintf("the field %q was not read; %s", name, suggest.Hint(name, receiptFields[4:16])))
 		}
 	}

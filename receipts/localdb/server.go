@@ -67,7 +67,7 @@ func serverAccount(serverDir string) (*syscall.Credential, error) {
 			return credentialOf(account)
 		}
 	}
-	return nil, errors.New(`Postgres will not run as root, and there is no account "postgres" or "nobody" for it; run: useradd --system postgres`)
+	return nil, errors.New(`the private Postgres cannot run as root, and there is no account "postgres" or "nobody" for it; run: useradd --system postgres`)
 }
 
 func credentialOf(account *user.User) (*syscall.Credential, error) {

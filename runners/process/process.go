@@ -3,6 +3,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,18 +74,21 @@ func Run(ctx context.Context, spec Spec) Outcome {
 
 	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.ExtraFiles = spec.Dir, Environment(spec.Env), spec.Locks
-	cmd.SysProcAttr = ownGroup()
+	group := newGroup()
+	defer group.end()
+	cmd.SysProcAttr = inGroup(group.id)
 	outcome := Outcome{Started: time.Now()}
 	stdout, stderr, err := startCaptured(cmd, func() { stop(errFlood) })
 	if err != nil {
 		outcome.Err = fmt.Errorf("it could not be started: %w", err)
 		return outcome
 	}
+	group.id = cmp.Or(group.id, cmd.Process.Pid)
 	if spec.Started != nil {
-		spec.Started(cmd.Process.Pid)
+		spec.Started(group.id)
 	}
 
-	stopped, err := supervise(ctx, cmd)
+	stopped, err := supervise(ctx, cmd, group)
 	outcome.Wall = time.Since(outcome.Started)
 	deadline := time.Now().Add(drainPeriod)
 	outcome.Stdout, outcome.StdoutCut = stdout.finish(deadline)
@@ -99,7 +103,9 @@ func Run(ctx context.Context, spec Spec) Outcome {
 	}
 	if cmd.ProcessState != nil {
 		outcome.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-		outcome.PeakResident = peakResident(cmd.ProcessState)
+		if usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
+			outcome.PeakResident = peakResident(usage)
+		}
 	}
 	return outcome
 }
@@ -111,9 +117,8 @@ var (
 
 // supervise waits for the child, and reports whether it had to be stopped.
 // Signals go to the whole group, because a child may be a wrapper script.
-func supervise(ctx context.Context, cmd *exec.Cmd) (stopped bool, err error) {
-	signal := func(s syscall.Signal) { _ = syscall.Kill(-cmd.Process.Pid, s) } // the group may be gone already
-	defer signal(syscall.SIGKILL)
+func supervise(ctx context.Context, cmd *exec.Cmd, group *group) (stopped bool, err error) {
+	defer group.signal(syscall.SIGKILL)
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
 	select {
@@ -121,13 +126,14 @@ func supervise(ctx context.Context, cmd *exec.Cmd) (stopped bool, err error) {
 		return false, err
 	case <-ctx.Done():
 	}
-	signal(syscall.SIGTERM)
+	group.signal(syscall.SIGTERM)
 	select {
 	case err := <-exited:
 		return true, err
 	case <-time.After(gracePeriod):
 	}
-	signal(syscall.SIGKILL)
+	group.signal(syscall.SIGKILL)
+	_ = cmd.Process.Kill() // in case it has left the group
 	return true, <-exited
 }
 
@@ -144,17 +150,6 @@ func describeExit(err error) error {
 		return errors.New("it was killed by SIGKILL, which the kernel sends when memory runs out")
 	}
 	return fmt.Errorf("it was killed by %s (%s)", unix.SignalName(status.Signal()), status.Signal())
-}
-
-// peakResident returns 0 for a child no larger than benchd: the kernel counts
-// the parent's memory towards a child until it execs, and that hides the rest.
-func peakResident(state *os.ProcessState) int64 {
-	var own syscall.Rusage
-	child, ok := state.SysUsage().(*syscall.Rusage)
-	if !ok || syscall.Getrusage(syscall.RUSAGE_SELF, &own) != nil || child.Maxrss <= own.Maxrss {
-		return 0
-	}
-	return child.Maxrss * maxRSSUnit
 }
 
 // Failure describes how the child ended together with its last words, or

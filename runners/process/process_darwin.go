@@ -2,8 +2,8 @@ package process
 
 import "syscall"
 
-const maxRSSUnit = 1
-
-func ownGroup() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true}
+func inGroup(id int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pgid: id}
 }
+
+func peakResident(usage *syscall.Rusage) int64 { return usage.Maxrss }
