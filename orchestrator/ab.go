@@ -22,8 +22,10 @@ type Contest struct {
 	// Self compares the base with itself.
 	Self bool
 	// Dir is what paths in the selectors are relative to.
-	Dir  string
-	Rule abtest.Rule
+	Dir string
+	// FromFileOnly limits the sides to what the sweep's file offers.
+	FromFileOnly bool
+	Rule         abtest.Rule
 	// Budget, if not 0, bounds the time spent measuring.
 	Budget time.Duration
 }
@@ -137,7 +139,12 @@ func (c Contest) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
 			if term.Key() == "label" {
 				return sides, &sweep.Error{Message: fmt.Sprintf("a side of ab is key=value, and %q has no key; write, say, build=%[1]s or quant=%[1]s", term.Value())}
 			}
-			if err := sides[i].Set(term.Name, []string{term.Value()}, c.Dir); err != nil {
+			if c.FromFileOnly {
+				err = sides[i].Choose(term.Name, []string{term.Value()})
+			} else {
+				err = sides[i].Set(term.Name, []string{term.Value()}, c.Dir)
+			}
+			if err != nil {
 				return sides, err
 			}
 		}

@@ -3,12 +3,16 @@
 package orchestrator
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/spool"
 )
 
@@ -27,7 +31,7 @@ type Observer interface {
 	Notice(text string)
 	Working(text string)
 	Launching(Progress)
-	// Measured is given a launch's receipts once they are safe.
+	// Measured is given a launch's receipts.
 	Measured([]receipts.Receipt)
 }
 
@@ -39,6 +43,17 @@ type Progress struct {
 	// most. It is 0 until there is something to go by.
 	Left   time.Duration
 	AtMost bool
+}
+
+func (p Progress) String() string {
+	left := "time left not known yet"
+	switch {
+	case p.Left > 0 && p.AtMost:
+		left = "at most " + report.Duration(p.Left) + " left"
+	case p.Left > 0:
+		left = report.Duration(p.Left) + " left"
+	}
+	return fmt.Sprintf("round %d/%d · %s · %s", p.Round, p.Rounds, left, p.Cell)
 }
 
 // Options are what a run and an A/B have in common.
@@ -61,9 +76,25 @@ var ErrSuspended = errors.New("suspended")
 // An Outcome is what a run or an A/B measured, whole or not.
 type Outcome struct {
 	Run receipts.Run
-	// Receipts are in the order of the plan, without their raw output.
+	// Receipts are in the order of the plan, without their raw output and
+	// without the tries that were made again.
 	Receipts []receipts.Receipt
-	// Failures counts the receipts that are failed, timed out or invalid, apart
-	// from tries that were made again.
-	Failures int
+}
+
+// OutcomeOf returns the outcome of a run from its stored receipts.
+func OutcomeOf(run receipts.Run, stored []receipts.Receipt) Outcome {
+	final := slices.DeleteFunc(slices.Clone(stored), wasRetried)
+	slices.SortStableFunc(final, func(a, b receipts.Receipt) int {
+		return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Conditions["test"], b.Conditions["test"]))
+	})
+	return Outcome{Run: run, Receipts: final}
+}
+
+// Failure returns an error if any receipt is failed, timed out or invalid.
+func (o Outcome) Failure() error {
+	failed := slices.DeleteFunc(slices.Clone(o.Receipts), func(r receipts.Receipt) bool { return r.Status == receipts.OK || r.Status == receipts.Skipped })
+	if len(failed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s failed or did not run as asked; see: benchd ls run=%s", report.Count(len(failed), "receipt"), o.Run.ID)
 }

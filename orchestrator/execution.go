@@ -67,9 +67,8 @@ func (e *execution) keep(ctx context.Context, launch *Launch, made []receipts.Re
 			return fmt.Errorf("a receipt of %s: %w", launch.Name(), err)
 		}
 	}
-	if err := e.store(ctx, receipts.Batch{Receipts: made}); err != nil {
-		return err
-	}
+	// Even what cannot be stored is shown in the summary.
+	err := e.store(ctx, receipts.Batch{Receipts: made})
 	e.mutex.Lock()
 	for _, r := range made {
 		r.Stdout, r.Stderr = "", ""
@@ -77,7 +76,7 @@ func (e *execution) keep(ctx context.Context, launch *Launch, made []receipts.Re
 	}
 	e.mutex.Unlock()
 	e.Observer.Measured(made)
-	return nil
+	return err
 }
 
 // resultsOf returns a launch's receipts of one round, or with 0 of all, apart
@@ -109,12 +108,7 @@ func (e *execution) finish(ctx context.Context, launches []*Launch, findings []r
 	}
 	outcome := Outcome{Run: e.run}
 	for _, launch := range launches {
-		for _, r := range e.resultsOf(launch, 0) {
-			outcome.Receipts = append(outcome.Receipts, r)
-			if !slices.Contains([]receipts.Status{receipts.OK, receipts.Skipped}, r.Status) {
-				outcome.Failures++
-			}
-		}
+		outcome.Receipts = append(outcome.Receipts, e.resultsOf(launch, 0)...)
 	}
 	return outcome, errors.Join(stopped, err)
 }

@@ -25,7 +25,7 @@ func (b *Bench) Run(ctx context.Context, s *sweep.Sweep, options Options) (Outco
 	e.run.LabelKeys = labelKeys(plan)
 	err = e.store(ctx, receipts.Batch{})
 	for round := 1; round <= s.Rounds && err == nil; round++ {
-		if options.BetweenRounds != nil && !slices.ContainsFunc(plan.Launches, func(l *Launch) bool { return l.Skip == "" && e.isDone(l, round) }) {
+		if options.BetweenRounds != nil {
 			options.BetweenRounds(ctx)
 		}
 		err = e.round(ctx, plan, round)

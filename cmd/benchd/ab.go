@@ -130,28 +130,26 @@ func (a *app) ab(ctx context.Context, s *sweep.Sweep, contest orchestrator.Conte
 		return outcome, err
 	}
 	a.flush(context.WithoutCancel(ctx))
-	r := abReport(contest, outcome.Run, outcome.Comparisons, a.format)
+	return outcome, a.reportAB(contest, outcome, err)
+}
+
+// reportAB is reportRun for an A/B.
+func (a *app) reportAB(contest orchestrator.Contest, outcome orchestrator.ABOutcome, stopped error) error {
+	question := report.Question{Base: contest.Base.String(), Candidate: contest.Candidate.String(), Self: contest.Self}
+	if !contest.Self {
+		question.Settle = func(receipts.Comparison) ([]string, string) { return withMoreRounds(outcome.Run), "" }
+	}
+	if a.format == report.Markdown {
+		question.Repeat = outcome.Run.Command
+	}
+	r := report.Comparisons(question, outcome.Comparisons)
 	switch {
 	case outcome.Run.Interrupted:
 		r.Notes = append(r.Notes, "it was interrupted; the verdicts so far hold all the same")
 	case outcome.OutOfBudget:
 		r.Notes = append(r.Notes, "the budget of "+contest.Budget.String()+" ran out")
 	}
-	if err = errors.Join(err, a.print(r)); err != nil {
-		return outcome, err
-	}
-	return outcome, cmp.Or(failedReceipts(outcome.Failures, outcome.Run.ID), uncompared(outcome.Comparisons))
-}
-
-func abReport(contest orchestrator.Contest, run receipts.Run, rows []receipts.Comparison, format report.Format) report.Report {
-	question := report.Question{Base: contest.Base.String(), Candidate: contest.Candidate.String(), Self: contest.Self}
-	if !contest.Self {
-		question.Settle = func(receipts.Comparison) ([]string, string) { return withMoreRounds(run), "" }
-	}
-	if format == report.Markdown {
-		question.Repeat = run.Command
-	}
-	return report.Comparisons(question, rows)
+	return cmp.Or(errors.Join(stopped, a.print(r)), outcome.Failure(), uncompared(outcome.Comparisons))
 }
 
 // uncompared keeps an A/B in which a side never ran from passing for a success.

@@ -25,7 +25,6 @@ type app struct {
 	format  report.Format
 	stdout  io.Writer
 	console *console
-	signals chan os.Signal
 	began   bool
 
 	db    *store.Store
@@ -67,25 +66,34 @@ func (a *app) store(ctx context.Context) (*store.Store, error) {
 	if a.db != nil {
 		return a.db, nil
 	}
+	err := a.connect(ctx, func(cause error, dir string) {
+		a.console.noticeOnce("spool", fmt.Sprintf("Postgres is not taking receipts (%s); they wait in %s until it does", cause, dir))
+	})
+	if err == nil && a.spool != nil {
+		a.flush(ctx)
+	}
+	return a.db, err
+}
+
+// connect opens the database once. Called again, it restarts a private one that has died.
+func (a *app) connect(ctx context.Context, waiting func(cause error, dir string)) error {
 	url, err := a.databaseURL(ctx)
-	if err != nil {
-		return nil, err
+	if err != nil || a.db != nil {
+		return err
 	}
 	if a.db, err = store.Open(ctx, url); err != nil {
-		return nil, err
+		return err
 	}
+	// Without a home there is no spool, and no measuring either.
 	if home, err := userdirs.Home(); err == nil {
 		name := "private"
 		if a.externalURL() != "" {
 			name = filehash.Text(store.Address(url))[:16]
 		}
 		dir := filepath.Join(home, "spool", name)
-		a.spool = &spool.Spool{Dir: dir, Database: a.db, Waiting: func(cause error) {
-			a.console.noticeOnce("spool", fmt.Sprintf("Postgres is not taking receipts (%s); they wait in %s until it does", cause, dir))
-		}}
-		a.flush(ctx)
+		a.spool = &spool.Spool{Dir: dir, Database: a.db, Waiting: func(cause error) { waiting(cause, dir) }}
 	}
-	return a.db, nil
+	return nil
 }
 
 func (a *app) flush(ctx context.Context) {

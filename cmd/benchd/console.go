@@ -58,16 +58,7 @@ func (c *console) Working(text string) {
 	c.write(runewidth.Truncate(report.Plain(text), width-1, "…"), false)
 }
 
-func (c *console) Launching(p orchestrator.Progress) {
-	rounds, left := fmt.Sprintf("round %d/%d", p.Round, p.Rounds), "time left not known yet"
-	switch {
-	case p.Left > 0 && p.AtMost:
-		left = "at most " + report.Duration(p.Left) + " left"
-	case p.Left > 0:
-		left = report.Duration(p.Left) + " left"
-	}
-	c.Working(rounds + " · " + left + " · " + p.Cell)
-}
+func (c *console) Launching(p orchestrator.Progress) { c.Working(p.String()) }
 
 // Measured tells of a failure at once, so that nobody waits for hours to learn of it.
 func (c *console) Measured(made []receipts.Receipt) {

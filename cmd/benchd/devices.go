@@ -1,95 +1,122 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/receipts/report"
 )
 
-// A deviceRow is a GPU or the CPU. What does not apply or is not known is null.
+// A deviceRow adds what changes from moment to moment. That is known for this host's GPUs only.
 type deviceRow struct {
-	Kind              string   `json:"kind"`
-	Host              string   `json:"host"`
-	Index             *int     `json:"index"`
-	Name              string   `json:"name"`
-	UUID              *string  `json:"uuid"`
-	Cores             *int     `json:"cores"`
-	ComputeCapability *string  `json:"compute_capability"`
-	MemoryGB          *float64 `json:"memory_gb"`
-	MemoryUsedGB      *float64 `json:"memory_used_gb"`
-	TemperatureC      *float64 `json:"temperature_c"`
-	PowerLimitW       *float64 `json:"power_limit_w"`
-	Processes         *int     `json:"processes"`
-	Driver            *string  `json:"driver"`
-	CUDA              *string  `json:"cuda"`
-	Granted           bool     `json:"granted"`
+	devices.Device
+	MemoryUsedGB *float64 `json:"memory_used_gb"`
+	TemperatureC *float64 `json:"temperature_c"`
+	PowerLimitW  *float64 `json:"power_limit_w"`
+	Processes    *int     `json:"processes"`
+	// LastHeartbeat is that of a daemon on the device's host.
+	LastHeartbeat *time.Time `json:"last_heartbeat"`
+
+	state, daemon string
 }
 
 func (a *app) devicesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "devices",
-		Short: "List the GPUs that NVML sees, and the CPU",
+		Short: "List the GPUs that NVML sees and the CPU, and those of hosts with a daemon",
 		Args:  takes(0, 0),
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			host := a.host()
 			if host.NoGPUs != "" {
 				a.console.Notice(host.NoGPUs + ", so sweeps run on the CPU")
 			}
-			return a.print(devicesReport(host))
+			return a.print(devicesReport(withHosts(localRows(host), a.daemonHosts(cmd.Context()))))
 		},
 	}
 }
 
-func devicesReport(host *devices.Host) report.Report {
-	table := report.Table{
-		Columns: []string{"device", "name", "uuid", "memory_gb", "used_gb", "temperature_c", "power_limit_w", "state"},
-		Numeric: []string{"memory_gb", "used_gb", "temperature_c", "power_limit_w"},
-	}
-	var rows []deviceRow
-	for _, gpu := range host.GPUs {
-		now := host.Read(gpu)
-		row := deviceRow{
-			Kind: "gpu", Host: host.Name, Index: &gpu.Index, Name: gpu.Name, UUID: &gpu.UUID, ComputeCapability: gpu.ComputeCapability,
-			MemoryGB: gpu.MemoryGB, MemoryUsedGB: now.MemoryUsedGB, TemperatureC: now.TemperatureC, PowerLimitW: host.PowerLimitW(gpu),
-			Driver: unlessEmpty(host.Driver), CUDA: unlessEmpty(host.CUDA), Granted: gpu.Granted,
-		}
-		var state string
-		if now.Processes != nil {
-			row.Processes, state = new(len(now.Processes)), "free"
-		}
-		switch {
-		case now.Lost:
-			state = "not answering"
-		case !gpu.Granted:
-			state = "not granted"
-		case len(now.Processes) > 0:
-			state = "in use"
-		}
-		rows = append(rows, row)
-		table.Rows = append(table.Rows, []string{
-			strconv.Itoa(gpu.Index), gpu.Name, gpu.UUID, report.Number(row.MemoryGB), report.Number(row.MemoryUsedGB),
-			report.Number(row.TemperatureC), report.Number(row.PowerLimitW), state,
-		})
-	}
-	rows = append(rows, deviceRow{Kind: "cpu", Host: host.Name, Name: host.CPU, Cores: &host.Cores, Granted: true})
-	table.Rows = append(table.Rows, []string{"cpu", fmt.Sprintf("%s (%s)", host.CPU, report.Count(host.Cores, "core")), "", "", "", "", "", ""})
-	r := report.OfTable(table, rows)
-	if r.Context = "host " + host.Name; host.Driver != "" {
-		r.Context += " · driver " + host.Driver
-	}
-	if host.CUDA != "" {
-		r.Context += " · CUDA " + host.CUDA
-	}
-	return r
-}
-
-func unlessEmpty(text string) *string {
-	if text == "" {
+// daemonHosts starts no database, and does not wait long for one.
+func (a *app) daemonHosts(ctx context.Context) (hosts []queue.Host) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if cluster, err := privateCluster(); a.externalURL() == "" && (err != nil || !cluster.Running(ctx)) {
 		return nil
 	}
-	return &text
+	q, err := a.queue(ctx)
+	if err == nil {
+		hosts, err = q.Hosts(ctx)
+	}
+	if err != nil {
+		a.console.Notice("the daemons' hosts cannot be listed: " + err.Error())
+	}
+	return hosts
+}
+
+func localRows(host *devices.Host) (rows []deviceRow) {
+	for i, device := range host.Inventory() {
+		row := deviceRow{Device: device}
+		if i < len(host.GPUs) {
+			now := host.Read(host.GPUs[i])
+			row.MemoryUsedGB, row.TemperatureC, row.PowerLimitW = now.MemoryUsedGB, now.TemperatureC, host.PowerLimitW(host.GPUs[i])
+			if now.Processes != nil {
+				row.Processes, row.state = new(len(now.Processes)), "free"
+			}
+			switch {
+			case now.Lost:
+				row.state = "not answering"
+			case !device.Granted:
+				row.state = "not granted"
+			case len(now.Processes) > 0:
+				row.state = "in use"
+			}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func withHosts(rows []deviceRow, hosts []queue.Host) []deviceRow {
+	for _, host := range hosts {
+		if !slices.ContainsFunc(rows, func(row deviceRow) bool { return row.Host == host.Name }) {
+			for _, device := range host.Devices {
+				rows = append(rows, deviceRow{Device: device})
+			}
+		}
+		daemon := report.Duration(time.Since(host.LastHeartbeat)) + " ago"
+		if host.Daemons == 0 {
+			daemon += " (away)"
+		}
+		for i := range rows {
+			if rows[i].Host == host.Name {
+				rows[i].LastHeartbeat, rows[i].daemon = &host.LastHeartbeat, daemon
+			}
+		}
+	}
+	return rows
+}
+
+func devicesReport(rows []deviceRow) report.Report {
+	numeric := []string{"memory_gb", "used_gb", "temperature_c", "power_limit_w"}
+	table := report.Table{Columns: slices.Concat([]string{"host", "device", "name", "uuid", "driver"}, numeric, []string{"state", "last_heartbeat"}), Numeric: numeric}
+	for _, row := range rows {
+		device, name := "cpu", row.Name
+		if row.Index != nil {
+			device = strconv.Itoa(*row.Index)
+		}
+		if row.Cores != nil {
+			name = fmt.Sprintf("%s (%s)", name, report.Count(*row.Cores, "core"))
+		}
+		table.Rows = append(table.Rows, []string{
+			row.Host, device, name, orEmpty(row.UUID), orEmpty(row.Driver), report.Number(row.MemoryGB), report.Number(row.MemoryUsedGB),
+			report.Number(row.TemperatureC), report.Number(row.PowerLimitW), row.state, row.daemon,
+		})
+	}
+	return report.OfTable(table, rows)
 }

@@ -52,7 +52,7 @@ func main() {
 		interrupt(errInterrupted)
 	}()
 
-	a := &app{format: report.Text, stdout: os.Stdout, console: newConsole(os.Stderr), signals: signals}
+	a := &app{format: report.Text, stdout: os.Stdout, console: newConsole(os.Stderr)}
 	err := a.root().ExecuteContext(ctx)
 	a.close()
 	if err == nil {
@@ -105,6 +105,7 @@ input; 3 a --fail-on gate.`,
 	}{
 		{"Start here:", []*cobra.Command{a.demoCommand(), a.doctorCommand(), a.devicesCommand()}},
 		{"Measure:", []*cobra.Command{a.planCommand(), a.runCommand(), a.abCommand()}},
+		{"Measure unattended:", []*cobra.Command{a.serveCommand(), a.submitCommand(), a.queueCommand(), a.cancelCommand()}},
 		{"Ask:", []*cobra.Command{a.deltaCommand(), a.lsCommand(), a.showCommand(), a.sqlCommand()}},
 		{"Look after the data:", []*cobra.Command{a.retractCommand(), a.dbCommand()}},
 	} {

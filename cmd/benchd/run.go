@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -63,15 +64,10 @@ func (a *app) run(ctx context.Context, s *sweep.Sweep, options orchestrator.Opti
 		return outcome, err
 	}
 	a.flush(context.WithoutCancel(ctx))
-	if err = errors.Join(err, a.print(report.Summary(outcome.Run, outcome.Receipts))); err != nil {
-		return outcome, err
-	}
-	return outcome, failedReceipts(outcome.Failures, outcome.Run.ID)
+	return outcome, a.reportRun(outcome, err)
 }
 
-func failedReceipts(count int, run string) error {
-	if count == 0 {
-		return nil
-	}
-	return errors.New(report.Count(count, "receipt") + " failed or did not run as asked; see: benchd ls run=" + run)
+// reportRun returns what the run's exit status is. stopped is what ended it early, if anything.
+func (a *app) reportRun(outcome orchestrator.Outcome, stopped error) error {
+	return cmp.Or(errors.Join(stopped, a.print(report.Summary(outcome.Run, outcome.Receipts))), outcome.Failure())
 }

@@ -16,27 +16,27 @@ import (
 // device or its driver does not report.
 type GPU struct {
 	// Index is NVML's, as nvidia-smi shows it. It may change at a reboot.
-	Index             int      `json:"index"`
-	UUID              string   `json:"uuid"`
-	Name              string   `json:"name"`
-	ComputeCapability *string  `json:"compute_capability"`
-	MemoryGB          *float64 `json:"memory_gb"`
+	Index             int
+	UUID              string
+	Name              string
+	ComputeCapability *string
+	MemoryGB          *float64
 	// Granted is false if CUDA_VISIBLE_DEVICES keeps the GPU from benchd.
-	Granted bool `json:"granted"`
+	Granted bool
 }
 
 // A Reading is the state of a GPU at one moment.
 type Reading struct {
-	MemoryUsedGB *float64 `json:"memory_used_gb"`
-	TemperatureC *float64 `json:"temperature_c"`
-	ClockMHz     *float64 `json:"clock_mhz"`
-	EnergyJ      *float64 `json:"-"`
+	MemoryUsedGB *float64
+	TemperatureC *float64
+	ClockMHz     *float64
+	EnergyJ      *float64
 	// Throttled names the reasons, other than idling and the power cap, for a lowered clock.
-	Throttled []string `json:"throttled"`
+	Throttled []string
 	// Processes maps the IDs of compute processes to the bytes that they use, or to 0 if that is unknown.
-	Processes map[int]uint64 `json:"-"`
+	Processes map[int]uint64
 	// Lost is set if the GPU no longer answers.
-	Lost bool `json:"-"`
+	Lost bool
 }
 
 // A Host is the machine that benchd runs on. It is safe for concurrent use.
@@ -60,7 +60,10 @@ type Host struct {
 // Discover looks at the host. A missing driver is no error.
 func Discover() *Host {
 	host := &Host{CPU: cpuName(), Cores: cores(), OS: osName()}
-	host.Name, _ = os.Hostname() // unknown if it fails
+	// A container's own name may be new at each start.
+	if host.Name = os.Getenv("BENCHD_HOST"); host.Name == "" {
+		host.Name, _ = os.Hostname() // unknown if it fails
+	}
 	host.discoverGPUs()
 	if visible, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES"); limited {
 		host.grantOnly(visible)

@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -26,6 +27,17 @@ func (t Target) String() string {
 		indexes[i] = strconv.Itoa(gpu.Index)
 	}
 	return "gpu" + strings.Join(indexes, "+")
+}
+
+// ID names the target in a way that survives a reboot: "cpu", or the GPUs' UUIDs with + between them.
+func (t Target) ID() string { return cmp.Or(strings.Join(t.uuids(), "+"), "cpu") }
+
+// Entry returns the entry that Select resolves to this target.
+func (t Target) Entry() []string {
+	if t.NoGPUFound {
+		return []string{"auto"}
+	}
+	return strings.Split(t.ID(), "+")
 }
 
 // Pin returns the variable that shows a child these GPUs and no others. It
@@ -89,6 +101,23 @@ func (h *Host) Select(entries [][]string) ([]Target, error) {
 		}
 	}
 	return targets, nil
+}
+
+// Available is Select for a host that serves what it can: an entry that it
+// cannot serve is left out, and told of in the error.
+func (h *Host) Available(entries [][]string) (targets []Target, err error) {
+	if len(entries) == 0 {
+		return h.Select(nil)
+	}
+	usable := slices.DeleteFunc(slices.Clone(entries), func(entry []string) bool {
+		_, fault := h.Select([][]string{entry})
+		err = errors.Join(err, fault)
+		return fault != nil
+	})
+	if len(usable) > 0 {
+		targets, _ = h.Select(usable) // each has just been tried
+	}
+	return targets, err
 }
 
 func (h *Host) match(name string) ([]GPU, error) {

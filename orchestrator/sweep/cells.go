@@ -177,7 +177,7 @@ func (s *Sweep) sources(m model, point receipts.Conditions) ([]*models.Source, e
 	source := models.Source{Shape: m.Shape, From: absolute(s.Dir, fill(m.From, point)), Quant: strings.ToUpper(point["quant"])}
 	path := fill(m.Path, point)
 	source.Path = absolute(s.Dir, path)
-	if _, err := os.Stat(source.Path); err == nil || !strings.ContainsAny(path, "*?[") {
+	if _, err := os.Stat(source.Path); err == nil || !strings.ContainsAny(path, wildcards) {
 		return []*models.Source{&source}, nil
 	}
 	// The folder's own name is no pattern.
@@ -197,3 +197,10 @@ func (s *Sweep) sources(m model, point receipts.Conditions) ([]*models.Source, e
 	}
 	return sources, nil
 }
+
+// HasModelWildcard reports whether the sweep's models depend on the files at hand.
+func (s *Sweep) HasModelWildcard() bool {
+	return slices.ContainsFunc(s.models, func(m model) bool { return strings.ContainsAny(m.Path, wildcards) })
+}
+
+const wildcards = "*?["

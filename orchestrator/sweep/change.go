@@ -40,12 +40,12 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 		return fmt.Errorf("%s has %d values; give it at most %d", key, len(values), mostValues)
 	}
 	only := strings.Join(values, ",")
-	switch key {
-	case "build", "builds", "commit":
+	switch role(key) {
+	case "build":
 		return s.setBuilds(values, dir)
 	case "model":
 		return s.setModels(values, dir)
-	case "device", "devices", "gpu", "gpu_uuid":
+	case "devices":
 		s.Devices = nil
 		delete(s.lines, "devices")
 		for _, value := range values {
@@ -71,6 +71,17 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 		return fmt.Errorf("the sweep has no key %q; %s", key, suggest.Hint(key, append(s.keys(), "build", "device")))
 	}
 	return s.setAxis(key, values, 0)
+}
+
+// role returns the usual name of a key that has several.
+func role(key string) string {
+	switch key {
+	case "builds", "commit":
+		return "build"
+	case "device", "gpu", "gpu_uuid":
+		return "devices"
+	}
+	return key
 }
 
 func (s *Sweep) keys() (keys []string) {

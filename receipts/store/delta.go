@@ -17,6 +17,14 @@ type DeltaQuery struct {
 	MarginPct *float64
 }
 
+// Findings returns the rows of the report of a run of ab.
+func (s *Store) Findings(ctx context.Context, run string) ([]receipts.Comparison, error) {
+	rows, _ := s.pool.Query(ctx, `
+		select comparison from benchd_private.verdicts v join benchd_private.runs run on run.id = v.run_id
+		where run.name = $1 order by position`, run)
+	return pgx.CollectRows(rows, pgx.RowTo[receipts.Comparison])
+}
+
 // Delta compares two selectors. The database does all of the work, so that SQL
 // and the command line cannot disagree.
 func (s *Store) Delta(ctx context.Context, q DeltaQuery) ([]receipts.Comparison, error) {

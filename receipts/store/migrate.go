@@ -30,15 +30,16 @@ func migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	if err != nil {
 		return err
 	}
+	latest := len(files) + len(migrations.InGo(pool))
 	// The usual case costs one query, takes no lock and needs no right to write.
 	version, err := schemaVersion(ctx, pool)
 	switch {
 	case err != nil:
 		return fmt.Errorf("reaching Postgres: %w; check --db or BENCHD_DB", err)
-	case version == len(files):
+	case version == latest:
 		return nil
-	case version > len(files):
-		return fmt.Errorf("the database has schema version %d and this benchd knows only %d; upgrade benchd", version, len(files))
+	case version > latest:
+		return fmt.Errorf("the database has schema version %d and this benchd knows only %d; upgrade benchd", version, latest)
 	}
 	if err := createSchemas(ctx, pool); err != nil {
 		return fmt.Errorf("setting up the database: %w", err)
@@ -85,7 +86,7 @@ func applyMigrations(ctx context.Context, pool *pgxpool.Pool) error {
 		return err
 	}
 	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations.Files,
-		goose.WithTableName(versionTable), goose.WithSessionLocker(locker))
+		goose.WithTableName(versionTable), goose.WithSessionLocker(locker), goose.WithGoMigrations(migrations.InGo(pool)...))
 	if err != nil {
 		return err
 	}

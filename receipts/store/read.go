@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,6 +78,16 @@ func (s *Store) List(ctx context.Context, filter Filter) ([]receipts.Receipt, er
 		found = append(found, r)
 		return nil
 	})
+	return found, err
+}
+
+// OfRun returns a run's receipts, oldest first, or none if it has not begun.
+func (s *Store) OfRun(ctx context.Context, run string) ([]receipts.Receipt, error) {
+	found, err := s.List(ctx, Filter{Selector: receipts.Selector{receipts.Is("run", run)}})
+	if _, none := errors.AsType[*QueryError](err); none {
+		return nil, nil
+	}
+	slices.Reverse(found)
 	return found, err
 }
 

@@ -37,6 +37,7 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = connectTimeout
 	}
+	config.MaxConns = max(config.MaxConns, 4) // migrating takes two at once
 	config.ConnConfig.RuntimeParams["application_name"] = "benchd"
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
@@ -51,6 +52,9 @@ func Open(ctx context.Context, url string) (*Store, error) {
 
 // Close ends the store's connections.
 func (s *Store) Close() { s.pool.Close() }
+
+// Pool returns the connections, for the queue that shares the database.
+func (s *Store) Pool() *pgxpool.Pool { return s.pool }
 
 // ServerVersion returns the version of Postgres.
 func (s *Store) ServerVersion(ctx context.Context) (version string, err error) {

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 var (
@@ -19,11 +20,20 @@ func IsSecret(name, value string) bool {
 	return secretName.MatchString(name) || secretValue.MatchString(value)
 }
 
+// judged remembers IsSecret for each inherited variable. The patterns would
+// otherwise be a third of the time between two launches.
+var judged sync.Map
+
 // Environment returns what a child with these overrides sees. See Spec.Env.
 func Environment(overrides []string) []string {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, value, _ := strings.Cut(variable, "=")
-		return IsSecret(name, value)
+		secret, known := judged.Load(variable)
+		if !known {
+			name, value, _ := strings.Cut(variable, "=")
+			secret = IsSecret(name, value)
+			judged.Store(variable, secret)
+		}
+		return secret == true
 	})
 	for _, override := range overrides {
 		name, _, hasValue := strings.Cut(override, "=")

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/orchestrator/queue"
+)
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel RUN",
+		Short: "Stop a run in the queue; what it has measured is kept",
+		Args:  takes(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			q, err := a.queue(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if err := q.Cancel(cmd.Context(), args[0]); err != nil {
+				return err
+			}
+			job, err := q.Get(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			r := queueReport([]queue.Job{job})
+			r.Data = job
+			return a.print(r)
+		},
+	}
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/benchd-dev/benchd/orchestrator"
+	"github.com/benchd-dev/benchd/orchestrator/queue"
+	"github.com/benchd-dev/benchd/receipts/report"
+)
+
+func (a *app) submitCommand() *cobra.Command {
+	var run runFlags
+	var ab contestFlags
+	var submission queue.Submission
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "submit NAME [BASE CANDIDATE]",
+		Short: "Have a daemon run one of its sweeps, or an A/B on it",
+		Long: `Has a daemon run one of its sweeps, or an A/B on it, ahead of scheduled work.
+
+--set and the sides of an A/B choose among the values in the daemon's own file
+and the refs of its repository.`,
+		Example: "  benchd submit nightly --set quant=Q4_K_M\n  benchd submit review build=main build=my-branch --wait -o md --fail-on slower,failed",
+		Args:    takes(1, 3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			submission.Sweep, submission.By = args[0], accountName()
+			request := &submission.Request
+			request.Sets, request.Tags, request.Command = run.sets, run.tags, typedCommand()
+			if cmd.Flags().Changed("rounds") {
+				request.Sets = append(request.Sets, "rounds="+strconv.Itoa(run.rounds))
+			}
+			contest, err := ab.contest(args[1:])
+			isAB := ab.self || len(args) > 1
+			switch {
+			case err != nil:
+				return err
+			case ab.self && len(args) == 3, !ab.self && len(args) == 2:
+				return usageErrorf("usage: %s", cmd.UseLine())
+			case isAB && cmd.Flags().Changed("rounds"):
+				return usageErrorf("an A/B has no fixed rounds; use --max-rounds")
+			case len(ab.failOn) > 0 && !(isAB && wait):
+				return usageErrorf("--fail-on needs verdicts to look at: give two sides, and --wait")
+			case isAB:
+				request.AB = queue.ABOf(contest)
+			}
+			job, err := a.submit(cmd.Context(), submission, wait)
+			if err != nil || !wait {
+				return err
+			}
+			return a.reportJob(cmd.Context(), job, contest, &ab.verdictFlags)
+		},
+	}
+	run.register(cmd)
+	ab.register(cmd)
+	cmd.Flags().StringVar(&submission.Host, "host", "", "the host to run on (default: one that is free)")
+	cmd.Flags().StringVar(&submission.Request.Note, "note", "", "a remark to store with the receipts")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the end, and report and exit as run or ab would")
+	return cmd
+}
+
+func (a *app) submit(ctx context.Context, submission queue.Submission, wait bool) (job queue.Job, err error) {
+	q, err := a.queue(ctx)
+	if err != nil {
+		return job, err
+	}
+	run, err := q.Submit(ctx, submission)
+	if err == nil {
+		job, err = q.Get(ctx, run)
+	}
+	if err != nil {
+		return job, err
+	}
+	if job.State == queue.Stalled {
+		a.console.Notice("no daemon with this sweep is running now; the run waits for one")
+	}
+	if !wait {
+		r := queueReport([]queue.Job{job})
+		return job, a.print(report.Report{Headline: run, Records: r.Records, Data: job})
+	}
+	a.console.Notice("queued as run " + run + " on " + job.Host)
+	return a.await(ctx, q, job)
+}
+
+// await rides out a restart of Postgres, as the run itself does.
+func (a *app) await(ctx context.Context, q *queue.Queue, job queue.Job) (queue.Job, error) {
+	for shown := ""; job.FinishedAt == nil; {
+		select {
+		case <-ctx.Done():
+			return job, fmt.Errorf("no longer waiting, but the run goes on; to stop it: benchd cancel %s", job.Run)
+		case <-time.After(200 * time.Millisecond):
+		}
+		current, err := q.Get(ctx, job.Run)
+		status := "waiting for Postgres"
+		if err == nil {
+			job, status = current, string(current.State)+" "+orEmpty(current.Progress)
+		}
+		if status != shown && ctx.Err() == nil {
+			shown = status
+			a.console.Working(status)
+		}
+	}
+	return job, nil
+}
+
+func (a *app) reportJob(ctx context.Context, job queue.Job, contest orchestrator.Contest, verdicts *verdictFlags) error {
+	if job.State == queue.Refused {
+		return usageErrorf("%s refused the run: %s", job.Host, orEmpty(job.Error))
+	}
+	var stopped error
+	if job.State != queue.Finished {
+		stopped = errors.New(cmp.Or(orEmpty(job.Error), "the run was cancelled"))
+	}
+	run, err := a.db.Run(ctx, job.Run)
+	if err != nil {
+		return cmp.Or(stopped, err)
+	}
+	stored, err := a.db.OfRun(ctx, job.Run)
+	if err != nil {
+		return err
+	}
+	outcome := orchestrator.ABOutcome{Outcome: orchestrator.OutcomeOf(run, stored)}
+	if job.Kind != "ab" {
+		return a.reportRun(outcome.Outcome, stopped)
+	}
+	if outcome.Comparisons, err = a.db.Findings(ctx, job.Run); err != nil {
+		return err
+	}
+	err = a.reportAB(contest, outcome, stopped)
+	return cmp.Or(verdicts.gate(outcome.Comparisons), err)
+}
+
+func orEmpty(text *string) string {
+	if text == nil {
+		return ""
+	}
+	return *text
+}

@@ -1,0 +1,159 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator/queue"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+)
+
+// A file this young may still be being written, and half a sweep can be valid.
+const stillWriting = 200 * time.Millisecond
+
+// A shelf holds the last good version of each sweep file.
+type shelf struct {
+	paths []string
+	log   *slog.Logger
+
+	mutex sync.Mutex
+	files map[string]*shelved
+}
+
+type shelved struct {
+	// info describes the version that was read last, and err says why that is not sweep.
+	info  os.FileInfo
+	sweep *sweep.Sweep
+	err   error
+}
+
+func (s *shelf) open() error {
+	s.files = map[string]*shelved{}
+	for i, path := range s.paths {
+		if _, err := os.Stat(path); err != nil {
+			return &sweep.Error{File: path, Message: "there is no such file or folder; name sweep files, or folders of them"}
+		}
+		s.paths[i] = filepath.Clean(path)
+	}
+	s.refresh(true)
+	if len(s.all()) > 0 {
+		return nil
+	}
+	var faults []error
+	for _, path := range slices.Sorted(maps.Keys(s.files)) {
+		faults = append(faults, s.files[path].err)
+	}
+	return errors.Join(faults...)
+}
+
+// list returns the files that should be on the shelf. A folder that cannot be
+// read, as on a mount that is away, keeps those that it had.
+func (s *shelf) list() (files []string) {
+	for _, path := range s.paths {
+		entries, err := os.ReadDir(path)
+		for _, entry := range entries {
+			name := entry.Name()
+			if extension := strings.ToLower(filepath.Ext(name)); (extension == ".yaml" || extension == ".yml") && !strings.HasPrefix(name, ".") {
+				files = append(files, filepath.Join(path, name))
+			}
+		}
+		if err != nil {
+			inside := slices.DeleteFunc(slices.Sorted(maps.Keys(s.files)), func(file string) bool { return filepath.Dir(file) != path })
+			if files = append(files, inside...); len(inside) == 0 {
+				files = append(files, path)
+			}
+		}
+	}
+	return files
+}
+
+// refresh reads the files that have changed, or all of them, and reports whether there were any.
+func (s *shelf) refresh(all bool) (changed bool) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	files := s.list()
+	for path, file := range s.files {
+		if !slices.Contains(files, path) {
+			s.log.Info("sweep file removed", "file", path)
+			delete(s.files, path)
+			// A file that lost to this one for its name gets another chance.
+			changed, all = true, all || file.sweep != nil
+		}
+	}
+	for _, path := range files {
+		file, known := s.files[path]
+		if !known {
+			file = &shelved{}
+		}
+		info, _ := os.Stat(path) // Load reports why there is none
+		if !all && (known && sameVersion(file.info, info) || info != nil && time.Since(info.ModTime()).Abs() < stillWriting) {
+			continue
+		}
+		s.files[path], file.info, changed = file, info, true
+		s.load(path, file)
+	}
+	return changed
+}
+
+func sameVersion(a, b os.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
+}
+
+func (s *shelf) load(path string, file *shelved) {
+	loaded, err := sweep.Load(path)
+	for otherPath, other := range s.files {
+		if err == nil && otherPath != path && other.sweep != nil && other.sweep.Name == loaded.Name {
+			err = loaded.ErrorAt("name", fmt.Errorf("%s is also named %q; give each sweep a name of its own", otherPath, loaded.Name))
+		}
+	}
+	if file.err = err; err != nil {
+		s.log.Error("sweep file is broken", "error", err, "last_good_version_stays", file.sweep != nil)
+		return
+	}
+	file.sweep = loaded
+	attributes := []any{"sweep", loaded.Name, "file", path}
+	if loaded.Schedule != nil {
+		attributes = append(attributes, "next", loaded.Schedule.Next(time.Now()))
+	}
+	s.log.Info("sweep loaded", attributes...)
+}
+
+// all returns the sweeps by name. They are never changed; a reload replaces them.
+func (s *shelf) all() map[string]*sweep.Sweep {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	sweeps := map[string]*sweep.Sweep{}
+	for _, file := range s.files {
+		if file.sweep != nil {
+			sweeps[file.sweep.Name] = file.sweep
+		}
+	}
+	return sweeps
+}
+
+func (s *shelf) offer() queue.Offer {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	offer := queue.Offer{Sweeps: map[string]queue.Served{}, Broken: map[string]string{}}
+	for path, file := range s.files {
+		if file.sweep != nil {
+			offer.Sweeps[file.sweep.Name] = queue.Served{File: file.sweep.File, Source: file.sweep.Source}
+		}
+		if file.err != nil {
+			offer.Broken[path] = receipts.Storable(file.err.Error())
+		}
+	}
+	return offer
+}

@@ -1,0 +1,90 @@
+package queue
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator"
+	"github.com/benchd-dev/benchd/orchestrator/abtest"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+)
+
+const longestRequest = 64 << 10
+
+// A Request is what a submission chooses. Anybody who can write to the database
+// can make one, so a daemon trusts none of it: see Apply.
+type Request struct {
+	// Sets and Tags are key=value, as on the command line.
+	Sets []string `json:"set,omitempty"`
+	Tags []string `json:"tag,omitempty"`
+	Note string   `json:"note,omitempty"`
+	AB   *AB      `json:"ab,omitempty"`
+	// Command is kept with the run as a record, and never executed.
+	Command []string `json:"command,omitempty"`
+}
+
+// An AB is an orchestrator.Contest as it is stored.
+type AB struct {
+	Base          string  `json:"base"`
+	Candidate     string  `json:"candidate"`
+	Self          bool    `json:"self,omitempty"`
+	MaxRounds     int     `json:"max_rounds"`
+	MarginPct     float64 `json:"margin_pct"`
+	PrecisionPct  float64 `json:"precision_pct,omitempty"`
+	BudgetSeconds float64 `json:"budget_seconds,omitempty"`
+}
+
+// ABOf returns a contest as it is stored.
+func ABOf(c orchestrator.Contest) *AB {
+	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds()}
+}
+
+// ParseRequest refuses what it does not know, so that a daemon never does
+// something other than a newer benchd asked for.
+func ParseRequest(content []byte) (request Request, err error) {
+	if len(content) > longestRequest {
+		return request, fmt.Errorf("a request may have at most %d bytes", longestRequest)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(content))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
+		return request, fmt.Errorf("this daemon cannot read the request (%w); is it older than the benchd that submitted it?", err)
+	}
+	return request, nil
+}
+
+// Apply returns the sweep as the request narrows it, and its contest if it is an
+// A/B. It can only choose among what the sweep's file offers.
+func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.Contest, error) {
+	s := original.Clone()
+	for _, set := range r.Sets {
+		key, values, _ := sweep.SplitSetting(set)
+		if err := s.Choose(key, values); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, tag := range r.Tags {
+		key, value, _ := strings.Cut(tag, "=")
+		if err := s.Tag(key, value); err != nil {
+			return nil, nil, err
+		}
+	}
+	if r.AB == nil {
+		return s, nil, nil
+	}
+	contest := &orchestrator.Contest{
+		Self: r.AB.Self, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
+		Rule: abtest.Rule{MaxRounds: r.AB.MaxRounds, MarginPct: r.AB.MarginPct, PrecisionPct: r.AB.PrecisionPct, Exhaustive: r.AB.Self},
+	}
+	var faults [4]error
+	contest.Base, faults[0] = receipts.ParseSelector(r.AB.Base)
+	contest.Candidate, faults[1] = receipts.ParseSelector(r.AB.Candidate)
+	_, faults[2] = contest.Sides(s)
+	faults[3] = contest.Check()
+	return s, contest, errors.Join(faults[:]...)
+}

@@ -1,0 +1,126 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/suggest"
+)
+
+const (
+	// mostWaiting bounds the submissions that have not ended.
+	mostWaiting = 1000
+	// placementLock makes two submissions at one moment see each other's load.
+	placementLock = 0x62656e636865
+)
+
+// A Submission asks for a run of a sweep that a daemon serves.
+type Submission struct {
+	Sweep string
+	// Host is "" for any that has the sweep.
+	Host    string
+	By      string
+	Request Request
+}
+
+// Submit queues a run on the least busy daemon that has the sweep, and returns
+// its ID. If all of those are away, it waits for one.
+func (q *Queue) Submit(ctx context.Context, submission Submission) (run string, err error) {
+	request, err := json.Marshal(submission.Request)
+	if err == nil {
+		_, err = ParseRequest(request)
+	}
+	if err != nil {
+		return "", userErrorf("%s", err)
+	}
+	run = receipts.NewRunID(time.Now())
+	return run, pgx.BeginFunc(ctx, q.pool, func(tx pgx.Tx) error {
+		var waiting int
+		err := tx.QueryRow(ctx, `select pg_advisory_xact_lock($1), (select count(*) from benchd_private.jobs where finished_at is null)`, placementLock).Scan(nil, &waiting)
+		if err != nil {
+			return err
+		}
+		if waiting >= mostWaiting {
+			return userErrorf("%d runs are waiting, which is the limit; wait, or cancel some", waiting)
+		}
+		daemon, served, err := place(ctx, tx, submission)
+		if err != nil {
+			return err
+		}
+		if err := foresee(served, submission.Request); err != nil {
+			return userErrorf("%s", err)
+		}
+		_, err = tx.Exec(ctx, `
+			insert into benchd_private.jobs (run, sweep, request, wanted_host, submitted_by, daemon) values ($1, $2, $3, nullif($4, ''), $5, $6)`,
+			run, submission.Sweep, request, submission.Host, submission.By, daemon)
+		if err != nil {
+			return err
+		}
+		return q.deliver(ctx, tx, run, daemon)
+	})
+}
+
+func place(ctx context.Context, tx pgx.Tx, submission Submission) (daemon string, served Served, err error) {
+	err = tx.QueryRow(ctx, `
+		select d.id, d.sweeps -> $1::text from benchd_private.daemons d
+		cross join lateral (
+			select count(*) filter (where j.tick is null) as submissions, count(*) as jobs
+			from benchd_private.jobs j join benchd_private.daemons owner on owner.id = j.daemon
+			where owner.host = d.host and j.finished_at is null) load
+		where d.sweeps ? $1::text and $2 in ('', d.host)
+			-- One that is away counts only as its host's last word on what it serves.
+			and (d.id in (select id from benchd_private.live_daemons)
+				or not exists (select from benchd_private.daemons later where later.host = d.host and later.home = d.home and later.started_at > d.heartbeat_at))
+		order by d.id in (select id from benchd_private.live_daemons) desc, load.submissions, load.jobs, d.heartbeat_at desc
+		limit 1`, submission.Sweep, submission.Host).Scan(&daemon, &served)
+	if !errors.Is(err, pgx.ErrNoRows) {
+		return daemon, served, err
+	}
+	var hosts, sweeps []string
+	err = tx.QueryRow(ctx, `select array(select host from benchd.hosts), array(select unnest(sweeps) from benchd.hosts where $1 in ('', host))`,
+		submission.Host).Scan(&hosts, &sweeps)
+	switch {
+	case err != nil:
+	case len(hosts) == 0:
+		err = userErrorf(`no daemon has used this database; start one with "benchd serve SWEEP"`)
+	case submission.Host != "" && !slices.Contains(hosts, submission.Host):
+		err = userErrorf("no daemon has run on the host %q; %s", submission.Host, suggest.Hint(submission.Host, hosts))
+	default:
+		err = userErrorf("no daemon there serves a sweep named %q; %s", submission.Sweep, suggest.Hint(submission.Sweep, sweeps))
+	}
+	return "", served, err
+}
+
+// foresee gives at once the refusal that the daemon would give. It is a
+// courtesy and no guard. Which models a wildcard matches, only the host knows.
+func foresee(served Served, request Request) error {
+	s, err := sweep.Parse(served.File, []byte(served.Source))
+	if err == nil && !s.HasModelWildcard() {
+		_, _, err = request.Apply(s)
+		return err
+	}
+	return nil
+}
+
+// A Host is a row of the view hosts.
+type Host struct {
+	Name          string            `json:"host"`
+	LastHeartbeat time.Time         `json:"last_heartbeat"`
+	Daemons       int               `json:"daemons"`
+	Devices       []devices.Device  `json:"devices"`
+	Broken        map[string]string `json:"broken"`
+}
+
+// Hosts returns every host that has run a daemon.
+func (q *Queue) Hosts(ctx context.Context) ([]Host, error) {
+	rows, _ := q.pool.Query(ctx, `select to_json(h) from benchd.hosts h`)
+	return pgx.CollectRows(rows, pgx.RowTo[Host])
+}

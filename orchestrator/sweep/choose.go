@@ -1,0 +1,67 @@
+package sweep
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/benchd-dev/benchd/receipts/suggest"
+)
+
+// Choose is Set for somebody who may not run what they like on this host: each
+// value has to be one of the file's, or a ref of its repository. Devices are
+// the caller's to check, since only the host can resolve them.
+func (s *Sweep) Choose(key string, values []string) error {
+	if err := s.choose(normalKey(key), values); err != nil {
+		return &Error{Message: err.Error()}
+	}
+	return nil
+}
+
+var refName = regexp.MustCompile(`^\w[\w./+@~^-]{0,200}$`)
+
+func (s *Sweep) choose(key string, values []string) error {
+	if len(values) == 0 || len(values) > mostValues {
+		return fmt.Errorf("%s has %d values; give it from 1 to %d", key, len(values), mostValues)
+	}
+	notOffered := func(value string, offered []string) error {
+		return fmt.Errorf("a submission may choose only among the values in the sweep's file, and %s=%s is none; %s", key, value, suggest.Hint(value, offered))
+	}
+	var offered []string
+	spell := func(value string) (string, error) { return s.checkValue(key, value) }
+	switch i := s.axisNamed(key); {
+	case role(key) == "devices", key == "rounds":
+		return s.set(key, values, "")
+	case role(key) == "build":
+		for _, build := range s.Builds {
+			offered = append(offered, build.Name)
+		}
+		spell = func(value string) (string, error) { return value, nil }
+		// What matches this can never begin like a path, so it is taken for a ref.
+		if s.Repository != nil {
+			offered = append(offered, slices.DeleteFunc(slices.Clone(values), func(value string) bool { return !refName.MatchString(value) })...)
+		}
+	case key == "model":
+		var chosen []model
+		for _, value := range values {
+			named, all := s.modelsNamed(value)
+			if chosen = append(chosen, named...); len(named) == 0 {
+				return notOffered(value, all)
+			}
+		}
+		s.models = chosen
+		return nil
+	case i >= 0 && key != "timeout" && key != "tests":
+		offered = s.axes[i].values
+	case key == "tests" || key == "test":
+		offered, spell = s.Tests, s.NewRunner().Test
+	default:
+		return fmt.Errorf("a submission may choose only among the keys in the sweep's file, and %q is none; %s", key, suggest.Hint(key, append(s.keys(), "build", "model", "tests", "devices")))
+	}
+	for _, value := range values {
+		if spelled, err := spell(value); err != nil || !slices.Contains(offered, spelled) {
+			return notOffered(value, offered)
+		}
+	}
+	return s.set(key, values, "")
+}
