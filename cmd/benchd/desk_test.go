@@ -241,7 +241,7 @@ func (d *desk) expect(sql, want string) {
 
 func (d *desk) until(what string, holds func() bool) {
 	d.t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			d.t.Fatal("gave up waiting until " + what)
 		}

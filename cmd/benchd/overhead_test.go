@@ -29,7 +29,7 @@ func (r *running) statusMB(field string) float64 {
 // over the very same launches, taking turns so that drift hits both alike.
 func BenchmarkSweepAgainstShellLoop(b *testing.B) {
 	d := newDesk(b)
-	d.write("s.yaml", "rounds: 2\nmodel: {shape: tiny}\ntests: [pp128, tg32]\nmatrix: {quant: [Q8_0, Q4_K_M], flash_attn: [off, on], n_threads: 1, repetitions: 6}\n")
+	d.write("s.yaml", "rounds: 3\nmodel: {shape: tiny}\ntests: [pp128, tg32]\nmatrix: {quant: Q8_0, flash_attn: [off, on], n_threads: 1, repetitions: 6}\n")
 	d.run(0, "run", "s.yaml", "--rounds", "1")
 	var loop string
 	for _, launch := range decode[[]plannedLaunch](d.run(0, "plan", "s.yaml", "-o", "json")) {
@@ -37,12 +37,12 @@ func BenchmarkSweepAgainstShellLoop(b *testing.B) {
 	}
 	var ratios, gaps, walls, outside []float64
 	var peakMB float64
-	for turn := range 6 {
+	for turn := range 4 {
 		var took [2]time.Duration
 		for _, side := range []int{turn % 2, 1 - turn%2} {
 			began := time.Now()
 			if side == 0 {
-				d.shell(strings.Repeat(loop, 2))
+				d.shell(strings.Repeat(loop, 3))
 				took[0] = time.Since(began)
 				continue
 			}

@@ -85,6 +85,8 @@ func headline(question Question, rows []receipts.Comparison) string {
 			parts = append(parts, fmt.Sprintf("%s (%+.1f%%)", verdict, *rows[0].DeltaPct))
 		case len(rows) == 1:
 			parts = append(parts, string(verdict))
+		case count == len(rows) && count == 2:
+			parts = append(parts, string(verdict)+" in both tests")
 		case count == len(rows):
 			parts = append(parts, fmt.Sprintf("%s in all %d tests", verdict, count))
 		case len(parts) == 0:
@@ -236,7 +238,7 @@ func evidence(rows []receipts.Comparison) (parts []string) {
 func comparisonFacts(shared receipts.Conditions, rows []receipts.Comparison) []Fact {
 	bases := receipts.Shared(mapped(rows, func(row receipts.Comparison) receipts.Conditions { return row.BaseOnly })...)
 	candidates := receipts.Shared(mapped(rows, func(row receipts.Comparison) receipts.Conditions { return row.CandidateOnly })...)
-	facts := mapped(inReadingOrder(bases.With(candidates).Significant().Keys()), func(key string) Fact {
+	facts := mapped(inReadingOrder(receipts.Varying(shared.With(bases).Significant(), shared.With(candidates).Significant())), func(key string) Fact {
 		return Fact{key, cmp.Or(shortened(key, bases[key]), "unset") + " → " + cmp.Or(shortened(key, candidates[key]), "unset")}
 	})
 	return append(facts, factsOf(shared)...)

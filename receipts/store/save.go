@@ -33,11 +33,22 @@ func (s *Store) Save(ctx context.Context, batch receipts.Batch) error {
 			batch.Run.ID, position, len(batch.Findings),
 			slices.Sorted(slices.Values(finding.BaseReceipts)), slices.Sorted(slices.Values(finding.CandidateReceipts)), finding.Comparison)
 	}
-	err := s.pool.SendBatch(ctx, &w.statements).Close()
+	conn, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	// A run's opening batch takes this work out of the gap after its first launch.
+	for _, sql := range []string{insertWorkload, insertContext, insertCommand, insertOutput, insertReceipt} {
+		if _, err := conn.Conn().Prepare(ctx, sql, sql); err != nil {
+			return err
+		}
+	}
+	err = conn.SendBatch(ctx, &w.statements).Close()
 	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.ConstraintName == "receipts_pkey" {
 		// Either another process stored the same batch at this moment, in which
 		// case there is now nothing to add, or an ID is in use for other content.
-		if err = s.pool.SendBatch(ctx, &w.statements).Close(); err != nil {
+		if err = conn.SendBatch(ctx, &w.statements).Close(); err != nil {
 			return fmt.Errorf("a different receipt is stored under the same ID: %s", pg.Detail)
 		}
 	}
@@ -97,6 +108,27 @@ func (w *writer) conditionKeys(all []receipts.Receipt) {
 		on conflict do nothing`, seen)
 }
 
+const (
+	insertWorkload = `
+		insert into benchd_private.workloads (key, series, metric, better, lane, conditions, significant)
+		select $1, $2, $3, $4, $5, $6, $7
+		where not exists (select from benchd_private.workloads where key = $1) on conflict do nothing`
+	insertContext = `
+		insert into benchd_private.contexts (key, conditions) select $1, $2
+		where not exists (select from benchd_private.contexts where key = $1) on conflict do nothing`
+	insertCommand = `
+		insert into benchd_private.commands (key, argv, env) select $1, $2, $3
+		where not exists (select from benchd_private.commands where key = $1) on conflict do nothing`
+	insertOutput  = `insert into benchd_private.outputs (key, stdout, stderr) values ($1, $2, $3) on conflict do nothing`
+	insertReceipt = `
+		insert into benchd_private.receipts (id, digest, run_id, workload_id, context_id, command_id, output_key, round, measured_at,
+			label, status, reason, value, samples, peak_mem_gb, mfu_percent, note, warnings, observations)
+		select $1, $2, (select id from benchd_private.runs where name = $3), (select id from benchd_private.workloads where key = $4),
+			(select id from benchd_private.contexts where key = $5), (select id from benchd_private.commands where key = $6),
+			$7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19
+		where not exists (select from benchd_private.receipts where id = $1 and digest = $2)`
+)
+
 func (w *writer) receipt(run receipts.Run, r receipts.Receipt) error {
 	if r.ID == "" || r.Run != run.ID {
 		return fmt.Errorf("receipt %q is not a sealed receipt of run %s", r.ID, run.ID)
@@ -109,29 +141,22 @@ func (w *writer) receipt(run receipts.Run, r receipts.Receipt) error {
 	named := r.Conditions.Of(receipts.Workload, receipts.Machine)
 	significant := named.Significant()
 	workload := keyOf("workload", named, r.Metric, r.Better, r.Lane)
-	w.once(workload, `
-		insert into benchd_private.workloads (key, series, metric, better, lane, conditions, significant)
-		select $1, $2, $3, $4, $5, $6, $7
-		where not exists (select from benchd_private.workloads where key = $1) on conflict do nothing`,
+	w.once(workload, insertWorkload,
 		keyOf(significant, r.Metric, r.Better, r.Lane), r.Metric, r.Better, r.Lane, named, significant)
 
 	changing := r.Conditions.Of(receipts.Build, receipts.Environment)
 	surroundings := keyOf("context", changing)
-	w.once(surroundings, `
-		insert into benchd_private.contexts (key, conditions) select $1, $2
-		where not exists (select from benchd_private.contexts where key = $1) on conflict do nothing`, changing)
+	w.once(surroundings, insertContext, changing)
 
 	var command, output *key
 	if len(r.Command)+len(r.Env) > 0 {
 		command = new(keyOf("command", r.Command, r.Env))
-		w.once(*command, `
-			insert into benchd_private.commands (key, argv, env) select $1, $2, $3
-			where not exists (select from benchd_private.commands where key = $1) on conflict do nothing`,
+		w.once(*command, insertCommand,
 			append([]string{}, r.Command...), append([]string{}, r.Env...))
 	}
 	if r.Stdout != "" || r.Stderr != "" {
 		output = new(keyOf("output", r.Stdout, r.Stderr))
-		w.once(*output, `insert into benchd_private.outputs (key, stdout, stderr) values ($1, $2, $3) on conflict do nothing`,
+		w.once(*output, insertOutput,
 			r.Stdout, r.Stderr)
 	}
 
@@ -139,13 +164,7 @@ func (w *writer) receipt(run receipts.Run, r receipts.Receipt) error {
 	if len(r.Observations) > 0 {
 		observations = r.Observations
 	}
-	w.statements.Queue(`
-		insert into benchd_private.receipts (id, digest, run_id, workload_id, context_id, command_id, output_key, round, measured_at,
-			label, status, reason, value, samples, peak_mem_gb, mfu_percent, note, warnings, observations)
-		select $1, $2, (select id from benchd_private.runs where name = $3), (select id from benchd_private.workloads where key = $4),
-			(select id from benchd_private.contexts where key = $5), (select id from benchd_private.commands where key = $6),
-			$7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19
-		where not exists (select from benchd_private.receipts where id = $1 and digest = $2)`,
+	w.statements.Queue(insertReceipt,
 		r.ID, key(digest[:16]), run.ID, workload, surroundings, command, output, r.Round, r.MeasuredAt,
 		text(r.Label), r.Status, text(r.Reason), r.Value, list(r.Samples), r.PeakMemGB, r.MFUPercent, text(r.Note), list(r.Warnings), observations)
 	return nil
