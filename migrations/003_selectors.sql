@@ -77,6 +77,9 @@ language sql stable as $$
             when l.source is null then (t.value = '')::text
             when t.value = '' then format('%s is null', own.expression)
             when t.pattern is not null then format('%s like %L', own.expression, t.pattern)
+            -- git and llama-bench shorten a commit to different lengths.
+            when t.key = 'commit' and t.value ~ '^[0-9a-f]{7,}$' then
+                format('(starts_with(%1$s, %2$L) or length(%1$s) >= 7 and starts_with(%2$L, %1$s))', own.expression, t.value)
             when t.key = 'label' then format('left(r.label, 100) = %L and r.label = %L', left(t.value, 100), t.value)
             when l.expression like 'conditions %' then format('conditions @> %L', jsonb_build_object(t.key, t.value))
             else format('%s = %L', own.expression, t.value) end, ' and ') as tests

@@ -22,6 +22,8 @@ create type benchd_private.point as (
     -- The ok receipts, or the others if there are none; sorted.
     ids          text[] collate "C",
     reason       text,
+    -- It failed before its program had named its tests.
+    blind        boolean,
     -- The row of ab's report that rests on exactly these receipts, and on which side.
     ab_position  integer,
     ab_candidate boolean
@@ -89,9 +91,12 @@ begin
                    -- Summed in a fixed order, so that every caller gets the same last digit.
                    sum(ln(r.value) order by r.id) filter (where r.status = 'ok' and r.value > 0) as log_total,
                    coalesce(array_agg(r.id order by r.id) filter (where r.status = 'ok'), array_agg(r.id order by r.id)) as ids,
-                   min(min(r.status || coalesce(': ' || r.reason, '')) filter (where r.status <> 'ok')) over in_run as reason
+                   min(min(r.status || coalesce(': ' || r.reason, '')) filter (where r.status <> 'ok')) over in_run as reason,
+                   bool_and(coalesce(r.observations ? 'tests_unknown', false)) as blind
             from benchd_private.receipts r
             where (%s) and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)
+              -- A try that was made again is no failure of what it measured.
+              and (r.status = 'ok' or not coalesce(r.observations ? 'retried', false))
             group by r.workload_id, r.run_id, r.context_id
             window in_run as (partition by r.workload_id, r.run_id)
         ), workloads as materialized (
@@ -105,16 +110,16 @@ begin
             w.series, g.workload_id, g.context_id, g.run_id, run.kind, coalesce(g.at, run.started_at), w.key, c.key,
             g.n_ok, g.n_not_ok,
             case when g.least = g.most then g.least when g.least > 0 then exp(g.log_total / g.n_ok) else g.total / g.n_ok end,
-            coalesce(g.least > 0, false), g.ids, g.reason, v.position, v.candidate_receipts @> g.ids)::benchd_private.point)
+            coalesce(g.least > 0, false), g.ids, g.reason, g.blind, v.position, v.candidate_receipts @> g.ids)::benchd_private.point)
         from grouped g
         join workloads w on w.id = g.workload_id
         join contexts c on c.id = g.context_id
         join benchd_private.runs run on run.id = g.run_id
-        -- A side that never ran may have receipts under several contexts, as
-        -- a failure does not always learn the build's commit.
+        -- A side of a row without an interval may have receipts under several
+        -- contexts: its build changed, or a failure did not learn its commit.
         left join benchd_private.verdicts v on v.run_id = g.run_id and (
             g.ids in (v.base_receipts, v.candidate_receipts)
-            or g.n_ok = 0 and (g.ids <@ v.base_receipts or g.ids <@ v.candidate_receipts))
+            or v.comparison ->> 'verdict' in ('failed', 'unmatched', 'confounded') and (g.ids <@ v.base_receipts or g.ids <@ v.candidate_receipts))
         where g.n_ok > 0 or not g.run_has_ok
     $query$, predicate) using free into points;
     return coalesce(points, '{}');
@@ -154,11 +159,12 @@ begin
     b := benchd_private.significant_of(base) - free;
     c := benchd_private.significant_of(candidate) - free;
     keys := array(
-        select k.key from benchd_private.condition_keys k
+        select k.key from benchd_private.condition_keys k,
+            lateral (select k.class in ('build', 'environment') or k.key in ('weights', 'quant')) as flags (learned_late)
         where b -> k.key is distinct from c -> k.key
           -- A launch that failed may not have learned its commit or read its model.
-          and not (k.class in ('build', 'environment')
-                   and (base.n_ok = 0 and not b ? k.key or candidate.n_ok = 0 and not c ? k.key))
+          and not (not b ? k.key and (base.blind or base.n_ok = 0 and learned_late)
+                or not c ? k.key and (candidate.blind or candidate.n_ok = 0 and learned_late))
         order by k.key);
     -- llama.cpp cuts the default n_ubatch of 512 down to n_batch. That is an
     -- effect of n_batch and not a second difference.
@@ -170,6 +176,44 @@ begin
         keys := array_remove(keys, 'n_ubatch');
     end if;
     return keys;
+end $$;
+-- +goose StatementEnd
+
+-- A blind failure is a failure of each series that its conditions lead to, so it
+-- is copied into those: its own side's if there is one, else the other side's like.
+-- +goose StatementBegin
+create function benchd_private.attributed(own benchd_private.point[], other benchd_private.point[], free text[])
+returns benchd_private.point[] language plpgsql stable as $$
+declare
+    points benchd_private.point[] := array(select p from unnest(own) p where not p.blind);
+    failure benchd_private.point;
+    known record;
+    copy benchd_private.point;
+begin
+    for failure in select * from unnest(own) p where p.blind loop
+        for known in
+            select distinct on (p.workload_key) p.workload_key, p.series, p.workload_id, side.is_own
+            from (values (own, true), (other, false)) as side (points, is_own), unnest(side.points) p,
+                 benchd_private.workloads w, benchd_private.workloads failed
+            where not p.blind and w.id = p.workload_id and failed.id = failure.workload_id
+              and case when side.is_own then w.significant @> failed.significant and w.lane = failed.lane
+                       else w.significant - free @> failed.significant - free end
+            order by p.workload_key, side.is_own desc
+        loop
+            copy := failure;
+            copy.workload_key := known.workload_key;
+            if known.is_own then
+                continue when exists (select from unnest(own) p where p.series = known.series and p.run_id = failure.run_id);
+                copy.series := known.series;
+                copy.workload_id := known.workload_id;
+            end if;
+            points := points || copy;
+        end loop;
+        if not found then
+            points := points || failure;
+        end if;
+    end loop;
+    return points;
 end $$;
 -- +goose StatementEnd
 
@@ -186,21 +230,24 @@ $$;
 
 -- Chooses one point from each of two series: the newest run that holds both,
 -- else the runs on either side of the newest change from one to the other.
+-- The points are newest first. If the candidate no longer runs, that is the
+-- answer, whatever it measured before.
 -- +goose StatementBegin
 create function benchd_private.choose(bases benchd_private.point[], candidates benchd_private.point[], free text[])
 returns benchd_private.pair language plpgsql stable as $$
 declare
+    usable constant benchd_private.point[] := case when (candidates[1]).n_ok = 0 then candidates[1:1] else candidates end;
     chosen record;
     exact boolean;
 begin
     foreach exact in array '{true,false}'::boolean[] loop
         select b, c into chosen from (
-            select b, c from unnest(bases) b join unnest(candidates) c on b.run_id = c.run_id
+            select b, c from unnest(bases) b join unnest(usable) c on b.run_id = c.run_id
             where b.run_kind <> 'ab' or b.ab_position = c.ab_position
             order by greatest(b.at, c.at) desc, b.run_id desc, b.context_id desc, c.context_id desc
             offset 0
         ) shared
-        where not exact or (b).run_kind = 'ab' or (b).context_key = (c).context_key
+        where not exact or (b).context_key = (c).context_key
            or least((b).n_ok, (c).n_ok) = 0 and benchd_private.differing(b, c, free) = '{}'
         limit 1;
         exit when found;
@@ -210,7 +257,7 @@ begin
         into chosen from (
             select point, is_candidate, lag(point) over in_time as previous, lag(is_candidate) over in_time as was_candidate
             from (select p, false from unnest(benchd_private.best_points(bases)) p union all
-                  select p, true from unnest(benchd_private.best_points(candidates)) p) as sides (point, is_candidate)
+                  select p, true from unnest(benchd_private.best_points(usable)) p) as sides (point, is_candidate)
             window in_time as (partition by case when exact then (point).context_key end
                                order by (point).at, (point).run_id, is_candidate, (point).context_id)
         ) timeline
@@ -225,8 +272,12 @@ end $$;
 
 -- One row per pair of series. A series without an exact partner gets the
 -- nearest one of the same test and metric, or else a row to itself.
+--
+-- The loose keys may differ but were not asked to, as with --ignore. Each series
+-- keeps the partners that differ least in those, or every cell of a sweep would
+-- be compared with every other.
 -- +goose StatementBegin
-create function benchd_private.pairs(bases benchd_private.point[], candidates benchd_private.point[], free text[])
+create function benchd_private.pairs(bases benchd_private.point[], candidates benchd_private.point[], free text[], loose text[])
 returns setof benchd_private.pair language sql stable as $$
     with points as (
         select p as point, false as is_candidate from unnest(bases) p union all
@@ -239,16 +290,15 @@ returns setof benchd_private.pair language sql stable as $$
                    array_agg(point order by (point).at desc, (point).run_id desc, (point).context_id desc) as points
             from points group by 1, 2, 3
         ) grouped
-    ), ab_rows as (
-        select a.arm, a.is_candidate, p.run_id, p.ab_position from arms a, unnest(a.points) p where p.ab_position is not null
-    ), partners as (
-        select b.arm as base_arm, c.arm as candidate_arm
-        from arms b join arms c using (workload_key) where not b.is_candidate and c.is_candidate
-        union
-        select b.arm, c.arm from ab_rows b join ab_rows c using (run_id, ab_position) where not b.is_candidate and c.is_candidate
     ), tried as materialized (
-        select base_arm, candidate_arm, benchd_private.choose(b.points, c.points, free) as pair
-        from partners join arms b on b.arm = base_arm join arms c on c.arm = candidate_arm
+        select b.arm as base_arm, c.arm as candidate_arm, benchd_private.choose(b.points, c.points, free) as pair
+        from arms b join arms c using (workload_key) where not b.is_candidate and c.is_candidate
+    ), closest as (
+        select pair, distance in (min(distance) over (partition by base_arm), min(distance) over (partition by candidate_arm)) as kept
+        from tried, lateral (
+            select count(*) from benchd_private.conditions_of((pair).base) b, benchd_private.conditions_of((pair).candidate) c, unnest(loose) key
+            where loose <> '{}' and b -> key is distinct from c -> key) as distances (distance)
+        where (pair).exact
     ), lonely as (
         select * from arms where arm in (
             select arm from arms except select unnest(array[base_arm, candidate_arm]) from tried where (pair).exact)
@@ -268,12 +318,12 @@ returns setof benchd_private.pair language sql stable as $$
                         case when own.is_candidate then own.arm else other.arm end as candidate_arm
         from lonely join signed own using (arm)
         left join lateral (
-            select s.arm from signed s where s.is_candidate <> own.is_candidate and s.kind = own.kind
+            select s.arm from signed s where s.is_candidate <> own.is_candidate and (s.kind = own.kind or s.workload_key = own.workload_key)
             order by s.workload_key <> own.workload_key, bit_count(s.bits # own.bits), s.at desc, s.series
             limit 1
         ) other on true
     )
-    select (pair).* from tried where (pair).exact
+    select (pair).* from closest where kept
     union all
     select (pair).* from (
         select case when base_arm is null or candidate_arm is null

@@ -94,12 +94,12 @@ $$;
 -- conditions of the chosen point, nearest to it in time.
 -- +goose StatementBegin
 create function benchd_private.replicates(chosen benchd_private.point, points benchd_private.point[], most integer,
-    out value double precision, out n integer, out squares double precision, out run_ids integer[])
+    out value double precision, out n integer, out squares double precision, out seconds double precision, out run_ids integer[])
 language sql immutable as $$
     select case when min(value) = max(value) then min(value) else exp(avg(ln(value))) end, count(*),
-           var_pop(ln(value)) * count(*), array_agg(run_id)
+           var_pop(ln(value)) * count(*), extract(epoch from max(at) - min(at)), array_agg(run_id)
     from (
-        select p.value, p.run_id from unnest(points) p
+        select p.value, p.run_id, p.at from unnest(points) p
         where p.positive and p.context_id = chosen.context_id and (p.run_kind <> 'ab' or p.run_id = chosen.run_id)
         order by p.run_id <> chosen.run_id, abs(extract(epoch from p.at - chosen.at)), p.run_id desc
         limit most
@@ -112,6 +112,8 @@ $$;
 -- Machines drift, so consecutive runs are taken to be correlated by 0.5. Then n
 -- runs are worth (n + 2) / 3 independent ones, their own spread understates the
 -- noise to match, and runs far apart differ by twice the variance of neighbours.
+-- Runs minutes apart say little about what an hour does, so up to a day the
+-- variance grows as a random walk's, from the runs' spacing to the sides' gap.
 -- +goose StatementBegin
 create function benchd_private.unpaired_estimate(pair benchd_private.pair) returns benchd_private.estimate
 language plpgsql stable as $$
@@ -127,6 +129,9 @@ declare
     candidate_share constant double precision := 3.0 / (c.n + 2);
     variance double precision := (b.squares + c.squares) / nullif(b.n * (1 - base_share) + c.n * (1 - candidate_share), 0);
     method text := case when df > 0 then 'run-to-run noise' end;
+    -- To a random walk, the mean of a stretch lies a third of the way into it.
+    gap constant double precision := least(abs(extract(epoch from candidate.at - base.at)) + (b.seconds + c.seconds) / 3, 86400);
+    drift double precision := gap * df / nullif(b.seconds + c.seconds, 0);
     past record;
 begin
     if df < 4 then
@@ -134,7 +139,8 @@ begin
                -- Consecutive changes share a run, so three are worth two.
                count(*) filter (where not under_test) * 2 / 3 as df,
                count(*) filter (where under_test) = 1 as neighbours,
-               avg(n_ok) as n_ok
+               avg(n_ok) as n_ok,
+               percentile_cont(0.5) within group (order by extract(epoch from to_time - from_time)) filter (where not under_test) as spacing
         into past
         from (select base.series, base.at union select candidate.series, base.at) as sides (series, at),
              benchd_private.history(sides.series, sides.at) h,
@@ -144,13 +150,12 @@ begin
         if past.df > df then
             df := past.df;
             method := 'series history';
-            variance := past.variance
-                * case when past.neighbours and b.n + c.n = 2 then 1 else 2 end
-                -- A side with fewer launches than the series' usual run is noisier than it.
-                * greatest(1, past.n_ok / least(base.n_ok, candidate.n_ok));
+            -- A side with fewer launches than the series' usual run is noisier than it.
+            variance := past.variance * greatest(1, past.n_ok / least(base.n_ok, candidate.n_ok));
+            drift := greatest(gap / nullif(past.spacing, 0), case when past.neighbours and b.n + c.n = 2 then 1 else 2 end);
         end if;
     end if;
-    return row(b.value, c.value, b.n, c.n, sqrt(variance * (base_share + candidate_share)), nullif(df, 0), method,
+    return row(b.value, c.value, b.n, c.n, sqrt(variance * greatest(1, drift) * (base_share + candidate_share)), nullif(df, 0), method,
                b.run_ids || c.run_ids)::benchd_private.estimate;
 end $$;
 -- +goose StatementEnd

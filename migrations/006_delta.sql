@@ -58,7 +58,7 @@ comment on column benchd.comparison.candidate_run is 'The same for the candidate
 comment on column benchd.comparison.runs_left_out is 'How many matching runs the row''s values do not use.';
 
 -- +goose StatementBegin
-create function benchd_private.pair_warnings(pair benchd_private.pair, shown benchd.comparison, ignored text[]) returns text[]
+create function benchd_private.pair_warnings(pair benchd_private.pair, shown benchd.comparison) returns text[]
 language plpgsql stable as $$
 declare
     base constant benchd_private.point := pair.base;
@@ -67,9 +67,6 @@ begin
     return array(
         select format('%s of the %s''s %s launches did not count (%s)', (p).n_not_ok, side, (p).n_ok + (p).n_not_ok, (p).reason)
         from (values (base, 'base'), (candidate, 'candidate')) as sides (p, side) where (p).n_not_ok > 0
-        union all
-        select format('the candidate''s newest run has no result (%s)', p.reason)
-        from unnest(pair.candidate_points[1:1]) p where p.n_ok = 0 and candidate.n_ok > 0
         union all
         select format('the %s has no receipt of this test and metric', side)
         from (values (base, 'base'), (candidate, 'candidate')) as sides (p, side) where (p).series is null
@@ -80,17 +77,32 @@ begin
         select 'the sides were not interleaved, so anything unrecorded that changed between them counts as the treatment'
         where shown.method in ('run-to-run noise', 'series history')
         union all
-        select 'both builds are the same bytes'
-        where shown.conditions ? 'build_hash' and shown.base_only ? 'build' and shown.base_only ->> 'commit' is null
+        select 'both builds are the same bytes, in the program and its libraries'
+        where shown.conditions ? 'build_hash' and shown.base_only ? 'build'
         union all (
-            select format('%s differs %s: %s against %s', key,
-                          case when key = any(ignored) then 'and is ignored' else 'between the builds' end,
+            select format('%s differs between the builds: %s against %s', key,
                           coalesce(shown.base_only ->> key, 'none'), coalesce(shown.candidate_only ->> key, 'none'))
-            from jsonb_object_keys(shown.base_only || shown.candidate_only) key
-            where key = any(ignored) or key like 'default.%' order by key)
+            from jsonb_object_keys(shown.base_only || shown.candidate_only) key where key like 'default.%' order by key)
         union all (
             select distinct warning from benchd_private.receipts r, unnest(r.warnings) warning
             where r.id = any(base.ids || candidate.ids) order by warning));
+end $$;
+-- +goose StatementEnd
+
+-- The warnings that come of how the question was put, which a stored verdict cannot hold.
+-- +goose StatementBegin
+create function benchd_private.with_question_warnings(shown benchd.comparison, pair benchd_private.pair, ignored text[])
+returns benchd.comparison language plpgsql stable as $$
+begin
+    shown.warnings := shown.warnings || array(
+        select format('%s differs and is ignored: %s against %s', key,
+                      coalesce(shown.base_only ->> key, 'none'), coalesce(shown.candidate_only ->> key, 'none'))
+        from unnest(ignored) key where (shown.base_only || shown.candidate_only) ? key
+        union all
+        select format('the %s has since been measured under another build or environment; choose those runs with --where', side)
+        from (values (pair.base, pair.base_points[1], 'base'), (pair.candidate, pair.candidate_points[1], 'candidate')) as sides (used, newest, side)
+        where (newest).run_id <> (used).run_id and (newest).context_id <> (used).context_id and (newest).n_ok > 0);
+    return shown;
 end $$;
 -- +goose StatementEnd
 
@@ -131,13 +143,14 @@ end $$;
 
 -- +goose StatementBegin
 create function benchd_private.describe(pair benchd_private.pair, differs text[], estimate benchd_private.estimate,
-    half_width double precision, margin double precision, ignored text[])
+    half_width double precision, margin double precision)
 returns benchd.comparison language plpgsql stable as $$
 declare
     base constant benchd_private.point := pair.base;
     candidate constant benchd_private.point := pair.candidate;
     b constant jsonb := benchd_private.conditions_of(base);
-    c constant jsonb := benchd_private.conditions_of(candidate);
+    c constant jsonb := case when candidate.blind and b ? 'test' then jsonb_build_object('test', b -> 'test') else '{}' end
+                        || benchd_private.conditions_of(candidate);
     shown benchd.comparison;
 begin
     select coalesce(jsonb_object_agg(key, value) filter (where b is null or c is null or b -> key = c -> key), '{}'),
@@ -168,8 +181,10 @@ begin
     shown.verdict := case
         when coalesce(base.n_ok, 0) = 0 or candidate.series is null then 'unmatched'
         when differs <> '{}' then 'confounded'
-        when candidate.n_ok = 0 then 'failed'
+        -- The rule of ab, which one mishap does not trip.
+        when candidate.n_ok = 0 or candidate.n_not_ok >= 2 + 2 * base.n_not_ok then 'failed'
         when half_width is null and (base.positive and candidate.positive or base.n_ok + candidate.n_ok = 2) then 'unreplicated'
+        when base.positive and candidate.value <= 0 and shown.better = 'higher' then 'failed'
         else benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better) end;
 
     select max(peak_mem_gb) filter (where id = any(candidate.ids)) - max(peak_mem_gb) filter (where id = any(base.ids))
@@ -178,7 +193,7 @@ begin
     shown.candidate_run := (select name from benchd_private.runs where id = candidate.run_id);
     shown.runs_left_out := (select count(distinct p.run_id) from unnest(pair.base_points || pair.candidate_points) p
                             where p.run_id <> all(estimate.run_ids));
-    shown.warnings := benchd_private.pair_warnings(pair, shown, ignored);
+    shown.warnings := benchd_private.pair_warnings(pair, shown);
     return shown;
 end $$;
 -- +goose StatementEnd
@@ -207,6 +222,7 @@ begin
             when overlap then 'both selectors match the same receipts; name what differs, as in: quant=Q8_0 quant=Q4_K_M'
             else format('every receipt of the %s is retracted', case when bases = '{}' then 'base' else 'candidate' end) end;
     end if;
+    select benchd_private.attributed(bases, candidates, free), benchd_private.attributed(candidates, bases, free) into bases, candidates;
 end $$;
 -- +goose StatementEnd
 
@@ -226,6 +242,9 @@ begin
     if margin < 0 or margin >= 100 then
         raise invalid_parameter_value using message = 'the margin is a percentage, from 0 to below 100';
     end if;
+    if benchd_private.terms(base) = '{}' or benchd_private.terms(candidate) = '{}' then
+        raise invalid_parameter_value using message = 'a side is empty; name both, as in: quant=Q8_0 quant=Q4_K_M';
+    end if;
     sides := benchd_private.sides(base_terms, candidate_terms, free);
     if unknown is not null then
         raise invalid_parameter_value using message = format('there is no condition "%s" to ignore; the nearest keys are: %s',
@@ -234,12 +253,14 @@ begin
     return query
     with paired as materialized (
         select p as pair,
-               coalesce((p.base).run_id = (p.candidate).run_id and (p.base).ab_position = (p.candidate).ab_position, false) as by_ab,
+               coalesce((p.base).run_id = (p.candidate).run_id and (p.base).ab_position = (p.candidate).ab_position, false) as of_ab,
                case when (p.base).series is null or (p.candidate).series is null then '{}'
                     else benchd_private.differing(p.base, p.candidate, free) end as differs
-        from benchd_private.pairs(sides.bases, sides.candidates, free) p
+        from benchd_private.pairs(sides.bases, sides.candidates, free, case when 'label' = any(free) then free else ignored end) p
     ), estimated as materialized (
-        select pair, by_ab, differs, benchd_private.estimate_change(pair, differs = '{}' and not by_ab) as estimate from paired
+        -- ab's verdict answers this question only if its sides differed in nothing else.
+        select pair, of_ab and differs = '{}' as by_ab, differs, benchd_private.estimate_change(pair, differs = '{}' and not of_ab) as estimate
+        from paired
     ), report as (
         select count(*) as tested from estimated where by_ab or (estimate).df is not null
     ), critical as materialized (
@@ -247,10 +268,11 @@ begin
         select df, benchd_private.t_critical(df, 0.05 / tested) as t
         from (select distinct (estimate).df from estimated where (estimate).df is not null) degrees, report
     ), described as materialized (
-        select pair, by_ab, benchd_private.describe(pair, differs, estimate, t * (estimate).standard_error, coalesce(margin, 2), ignored) as shown
+        select pair, by_ab, benchd_private.describe(pair, differs, estimate, t * (estimate).standard_error, coalesce(margin, 2)) as shown
         from estimated left join critical on critical.df = (estimate).df
     ), settled as materialized (
-        select case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end as shown
+        select benchd_private.with_question_warnings(
+            case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored) as shown
         from described, report
     )
     select (shown).* from settled

@@ -64,7 +64,11 @@ select j.run, j.sweep,
             when j.cancelling then 'cancelling'
             when not exists (select from benchd_private.live_daemons live where live.id = j.daemon) then 'stalled'
             else j.state end as state,
-       d.host, j.devices, j.tick, j.submitted_by, j.submitted_at, j.started_at, j.finished_at, j.progress, j.error, j.request
+       d.host, j.devices, j.tick, j.submitted_by, j.submitted_at, j.started_at, j.finished_at,
+       case when j.finished_at is null and not exists (select from benchd_private.live_daemons live where live.id = j.daemon)
+            then 'waiting for a daemon with this sweep' || case when j.state = 'running' then ', its devices and the home ' || d.home else '' end
+            else j.progress end as progress,
+       j.error, j.request
 from benchd_private.jobs j
 join benchd_private.daemons d on d.id = j.daemon;
 
@@ -91,7 +95,7 @@ comment on column benchd.queue.submitted_by is 'The account that submitted it, o
 comment on column benchd.queue.submitted_at is 'When it was queued.';
 comment on column benchd.queue.started_at is 'When it first started.';
 comment on column benchd.queue.finished_at is 'When it ended.';
-comment on column benchd.queue.progress is 'The round and the cell that it is at.';
+comment on column benchd.queue.progress is 'The round and the cell that it is at, or what it waits for.';
 comment on column benchd.queue.error is 'Why it failed or was refused.';
 comment on column benchd.queue.request is 'What the submission chose.';
 
@@ -101,4 +105,4 @@ comment on column benchd.hosts.last_heartbeat is 'When a daemon there was last h
 comment on column benchd.hosts.daemons is 'How many daemons are alive there.';
 comment on column benchd.hosts.devices is 'Its GPUs and its CPU.';
 comment on column benchd.hosts.sweeps is 'The names of the sweeps that it serves.';
-comment on column benchd.hosts.broken is 'The sweep files that do not load, each with its error.';
+comment on column benchd.hosts.broken is 'The sweep files that do not load or have no device there, each with its error.';

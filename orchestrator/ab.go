@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -53,7 +54,7 @@ func (b *Bench) AB(ctx context.Context, s *sweep.Sweep, contest Contest, options
 	if err := e.prepare(ctx, sides[0], options.Stored); err != nil {
 		return ABOutcome{}, err
 	}
-	matches, err := e.matches(ctx, sides, contest)
+	matches, alone, err := e.matches(ctx, sides, contest)
 	if err != nil {
 		return ABOutcome{}, err
 	}
@@ -65,7 +66,7 @@ func (b *Bench) AB(ctx context.Context, s *sweep.Sweep, contest Contest, options
 		return ABOutcome{}, err
 	}
 
-	began, round := time.Now(), 0
+	began, round := time.Now().Add(-timeSpentOn(options.Stored)), 0
 	findings, stopped := abtest.Run(len(matches), contest.Rule, e.random, func(turn abtest.Turn) (base, candidate []abtest.Result, err error) {
 		pair := matches[turn.Match]
 		if turn.Round != round && options.BetweenRounds != nil {
@@ -73,24 +74,54 @@ func (b *Bench) AB(ctx context.Context, s *sweep.Sweep, contest Contest, options
 		}
 		round = turn.Round
 		left := e.clock.expected(launches) / time.Duration(len(matches)) * time.Duration(turn.Open*(contest.Rule.MaxRounds-round+1))
-		if contest.Budget > 0 {
+		if contest.Budget > 0 && !e.isDone(pair[0], round) && !e.isDone(pair[1], round) {
 			unspent := contest.Budget - time.Since(began)
 			if left = min(left, unspent); e.clock.expected(pair[:]) > unspent {
 				return nil, nil, errOutOfBudget
 			}
 		}
 		err = e.takeTurn(ctx, pair, turn, left, launches)
-		return e.rowsOf(pair[0], round), e.rowsOf(pair[1], round), err
+		return e.rowsOf(pair[0], pair[1], round), e.rowsOf(pair[1], pair[0], round), err
 	})
 	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
 	if outcome.OutOfBudget {
 		stopped = nil
 	}
-	for _, finding := range findings {
-		outcome.Comparisons = append(outcome.Comparisons, finding.Comparison)
+	unmeasured := slices.DeleteFunc(slices.Clone(launches), func(l *Launch) bool { return len(e.resultsOf(l, 0)) > 0 })
+	warnings := slices.Concat(leftOut("for want of a partner on the other side", alone), leftOut("since it ended before their turn", unmeasured))
+	for i := range findings {
+		findings[i].Comparison.Warnings = append(findings[i].Comparison.Warnings, warnings...)
+		outcome.Comparisons = append(outcome.Comparisons, findings[i].Comparison)
 	}
 	outcome.Outcome, err = e.finish(ctx, launches, findings, stopped)
 	return outcome, err
+}
+
+// timeSpentOn counts each launch once, however many receipts it left.
+func timeSpentOn(stored []receipts.Receipt) (spent time.Duration) {
+	counted := map[time.Time]bool{}
+	for _, r := range stored {
+		if seconds, ok := r.Observations[observedWall].(float64); ok && !counted[*r.MeasuredAt] {
+			counted[*r.MeasuredAt], spent = true, spent+time.Duration(seconds*float64(time.Second))
+		}
+	}
+	return spent
+}
+
+// leftOut keeps launches that have no row from vanishing from the report.
+func leftOut(why string, launches []*Launch) []string {
+	const mostNamed = 6
+	if len(launches) == 0 {
+		return nil
+	}
+	var names []string
+	for _, launch := range launches[:min(len(launches), mostNamed)] {
+		names = append(names, launch.Name())
+	}
+	if len(launches) > mostNamed {
+		names = append(names, fmt.Sprintf("and %d more", len(launches)-mostNamed))
+	}
+	return []string{"the A/B left these out, " + why + ": " + strings.Join(names, ", ")}
 }
 
 func (e *execution) takeTurn(ctx context.Context, pair match, turn abtest.Turn, left time.Duration, launches []*Launch) (err error) {
@@ -110,9 +141,18 @@ func (e *execution) takeTurn(ctx context.Context, pair match, turn abtest.Turn, 
 	return errors.Join(err, e.attribute(ctx, blind, slices.Concat(pair[:], launches)))
 }
 
-func (e *execution) rowsOf(launch *Launch, round int) (rows []abtest.Result) {
+func (e *execution) rowsOf(launch, partner *Launch, round int) (rows []abtest.Result) {
 	for _, r := range e.resultsOf(launch, round) {
-		rows = append(rows, abtest.Result{Row: rowOf(launch, r), Receipt: r})
+		fixed := receipts.Conditions{}
+		if launch.Target.ID() == partner.Target.ID() {
+			fixed = r.Conditions.Of(receipts.Machine, receipts.Environment)
+			// These follow from a side's choice of model and of variables.
+			maps.DeleteFunc(fixed, func(key, _ string) bool {
+				return strings.HasPrefix(key, "model_") || strings.HasPrefix(key, receipts.InheritedPrefix)
+			})
+		}
+		fixed["better"] = string(r.Better)
+		rows = append(rows, abtest.Result{Row: rowOf(launch, r), Receipt: r, Fixed: fixed})
 	}
 	return rows
 }
@@ -153,11 +193,11 @@ func (c Contest) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
 }
 
 // matches plans both sides, and pairs the launches that differ in the treatment alone.
-func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest Contest) (matches []match, err error) {
+func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest Contest) (matches []match, alone []*Launch, err error) {
 	var plans [2]*Plan
 	for i, side := range sides {
 		if plans[i], err = e.plan(ctx, side); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	swept := slices.Concat(plans[0].Swept, plans[1].Swept)
@@ -182,17 +222,17 @@ func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest 
 		}
 	}
 	if len(matches) == 0 {
-		return nil, &sweep.Error{Message: "no cell of the base has a partner in the candidate; name the same keys on both sides, with one device each"}
+		return nil, nil, &sweep.Error{Message: "no cell of the base has a partner in the candidate; name the same keys on both sides, with one device each"}
 	}
-	if alone := len(plans[0].Launches) + len(plans[1].Launches) - 2*len(matches); alone > 0 {
-		e.noticeOnce(fmt.Sprintf("%d launches have no partner on the other side, and are left out", alone))
-	}
+	alone = slices.DeleteFunc(slices.Concat(plans[0].Launches, plans[1].Launches), func(l *Launch) bool {
+		return slices.ContainsFunc(matches, func(m match) bool { return m[0] == l || m[1] == l })
+	})
 	for _, m := range matches {
 		if err := e.tellApart(ctx, m, contest); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	return matches, nil
+	return matches, alone, nil
 }
 
 // tellApart labels the two launches, and makes sure that their receipts differ.

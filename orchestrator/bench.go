@@ -90,9 +90,12 @@ func OutcomeOf(run receipts.Run, stored []receipts.Receipt) Outcome {
 	return Outcome{Run: run, Receipts: final}
 }
 
-// Failure returns an error if any receipt is failed, timed out or invalid.
+// Failure returns an error if any receipt is failed, timed out or invalid, or if all were skipped.
 func (o Outcome) Failure() error {
 	failed := slices.DeleteFunc(slices.Clone(o.Receipts), func(r receipts.Receipt) bool { return r.Status == receipts.OK || r.Status == receipts.Skipped })
+	if !slices.ContainsFunc(o.Receipts, func(r receipts.Receipt) bool { return r.Status != receipts.Skipped }) {
+		return errors.New("nothing was measured")
+	}
 	if len(failed) == 0 {
 		return nil
 	}

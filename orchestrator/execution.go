@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -114,8 +113,8 @@ func (e *execution) finish(ctx context.Context, launches []*Launch, findings []r
 }
 
 // labelKeys returns the conditions that the plan's labels are made of.
-func labelKeys(plan *Plan) []string {
-	keys := slices.Clone(plan.Swept)
+func labelKeys(s *sweep.Sweep, plan *Plan) []string {
+	keys := s.LabelKeys(plan.Swept)
 	for i, key := range keys {
 		keys[i] = sweep.ConditionOf(key)
 	}

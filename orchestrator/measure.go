@@ -113,11 +113,28 @@ func (e *execution) try(ctx context.Context, launch *Launch, step runners.Launch
 			results[i].Warnings = nil
 		}
 	}
-	invalid := step.Invalid
+	invalid := cmp.Or(step.Invalid, e.replaced(launch, files))
 	if after, _, _ := e.identify(ctx, launch); !maps.Equal(after, files) && ctx.Err() == nil {
 		invalid = "its files changed while it ran: " + strings.Join(receipts.Varying(files, after), ", ")
 	}
 	return &attempt{step: step, rest: rest, disturbance: ran.disturbance(), receipts: e.receiptsOf(template, results, ran, invalid)}, nil
+}
+
+// replaced says which files are not those that the launch was first measured
+// with. Another run's "prepare" may have rebuilt them between two rounds.
+func (e *execution) replaced(launch *Launch, files receipts.Conditions) string {
+	for _, first := range e.resultsOf(launch, 0) {
+		if first.Value == nil {
+			continue
+		}
+		for _, key := range []string{"build_hash", "model_hash"} {
+			if files[key] != "" && files[key] != first.Conditions[key] {
+				return key + " changed during the run; keep its files as they are until it ends"
+			}
+		}
+		break
+	}
+	return ""
 }
 
 func (e *execution) unlaunched(step runners.Launch, template receipts.Receipt, status receipts.Status, reason string) *attempt {

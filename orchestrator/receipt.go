@@ -21,6 +21,7 @@ const (
 	observedLaunch  = "launch"
 	observedRetried = "retried"
 	observedBlind   = "tests_unknown"
+	observedWall    = "wall_seconds"
 	observedRef     = "ref"
 	observedCommit  = "full_commit"
 )
@@ -209,7 +210,7 @@ func (l launched) observations(result runners.Result) map[string]any {
 			observed[name] = math.Round(*value*1000) / 1000
 		}
 	}
-	number("wall_seconds", new(l.Wall.Seconds()))
+	number(observedWall, new(l.Wall.Seconds()))
 	number("cpu_seconds", new(l.CPU.Seconds()))
 	if cores, stolenPct, known := l.otherCores(); known {
 		number("other_cores", &cores)

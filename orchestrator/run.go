@@ -22,7 +22,7 @@ func (b *Bench) Run(ctx context.Context, s *sweep.Sweep, options Options) (Outco
 	if err != nil {
 		return Outcome{}, err
 	}
-	e.run.LabelKeys = labelKeys(plan)
+	e.run.LabelKeys = labelKeys(s, plan)
 	err = e.store(ctx, receipts.Batch{})
 	for round := 1; round <= s.Rounds && err == nil; round++ {
 		if options.BetweenRounds != nil {

@@ -90,7 +90,7 @@ func (w *workshop) takeHost(ctx context.Context, what string) (*devices.Lease, e
 }
 
 // prepare runs the sweep's own command. A run that is taken up again keeps the
-// builds that it began with, so that does nothing but remember their commits.
+// builds that it began with, so if the command has worked once it is not run again.
 func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipts.Receipt) error {
 	for _, r := range stored {
 		if commit, ok := r.Observations[observedCommit].(string); ok {
@@ -98,7 +98,8 @@ func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipt
 			w.commits[ref] = commit
 		}
 	}
-	if len(s.Prepare) == 0 || len(stored) > 0 {
+	const failed = `the sweep's "prepare" failed: `
+	if len(s.Prepare) == 0 || slices.ContainsFunc(stored, func(r receipts.Receipt) bool { return !strings.HasPrefix(r.Reason, failed) }) {
 		return nil
 	}
 	// A slip in "devices" should not cost a build.
@@ -112,7 +113,7 @@ func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipt
 	defer lease.Release()
 	outcome := process.Run(ctx, process.Spec{Argv: s.Prepare, Dir: s.Dir, Timeout: sweep.BuildTimeout, Locks: lease.Files()})
 	if err := outcome.Failure(); err != nil {
-		w.unprepared = `the sweep's "prepare" failed: ` + err.Error()
+		w.unprepared = failed + err.Error()
 	}
 	return context.Cause(ctx)
 }
@@ -163,6 +164,7 @@ func (w *workshop) build(ctx context.Context, p *program) (err error) {
 	}
 	p.path = w.builder.Program(p.commit)
 	if p.unbuilt = !w.builder.Built(p.commit); !p.unbuilt || !w.makes {
+		w.builder.MarkUsed(p.commit)
 		return nil
 	}
 	lease, err := w.takeHost(ctx, fmt.Sprintf("building %s (%.12s)", p.build.Ref, p.commit))

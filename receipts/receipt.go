@@ -161,8 +161,9 @@ func (r *Receipt) validate() error {
 			numbers = append(numbers, *number)
 		}
 	}
-	if slices.ContainsFunc(numbers, func(n float64) bool { return math.IsNaN(n) || math.IsInf(n, 0) }) {
-		return errors.New("a number is not finite; leave out what is not known")
+	if slices.ContainsFunc(numbers, func(n float64) bool { return n != 0 && !(math.Abs(n) >= 1e-60 && math.Abs(n) <= 1e60) }) {
+		// Beyond these, the ratio of two values or its interval would overflow.
+		return errors.New("a number has to be 0, or from 1e-60 to 1e60 in size; use another unit, and leave out what is not known")
 	}
 	for _, key := range r.Conditions.Keys() {
 		if err := CheckKey(key); err != nil {

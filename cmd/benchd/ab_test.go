@@ -159,3 +159,66 @@ func TestBuildsFromGit(t *testing.T) {
 		t.Errorf("%s gives %s", command, settled)
 	}
 }
+
+func TestACrashInARunOfItsOwnFailsEachOfTheBasesTests(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("good", steady("100")+`echo '{"test": "b", "value": 1}'`)
+	d.write("new", "#!/bin/sh\nexit 1\n")
+	d.write("s.yaml", `{runner: command, rounds: 2, builds: {good: ./good, new: ./new}, command: ["{build}"]}`)
+	d.run(0, "run", "s.yaml", "--set", "build=good")
+	d.run(1, "run", "s.yaml", "--set", "build=new")
+	d.run(3, "delta", "build=good", "build=new", "--fail-on", "failed").says("failed in both tests")
+	d.write("new", d.read("good"))
+	d.run(0, "run", "s.yaml")
+	d.run(0, "delta", "build=good", "build=new", "--fail-on", "failed,unmatched")
+	d.write("new", "#!/bin/sh\nexit 2\n")
+	d.run(1, "run", "s.yaml", "--set", "build=new")
+	wantVerdicts(t, d.verdicts(0, "delta", "build=good", "build=new"), "failed failed")
+}
+
+func TestWhatKeepsAnABFromAPlainVerdict(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ candidate, verdict, says string }{
+		"another driver":    {`echo '{"value": 200, "conditions": {"driver": "570"}}'`, "confounded", "driver is 570"},
+		"another direction": {`echo '{"value": 200, "better": "lower"}'`, "confounded", "by better"},
+		"a changing commit": {`echo "{\"value\": 200, \"conditions\": {\"commit\": \"c$n\"}}"`, "confounded", "commit"},
+		"nothing a second":  {`echo '{"value": 0}'`, "failed", "zero or negative"},
+		"a test left out":   {`[ $n = 1 ] && echo '{"value": 100}'; echo '{"value": 1, "test": "x"}'`, "unmatched failed", "did not print this test"},
+		"slow now and then": {`echo "{\"value\": $((n % 4 ? 100 : 30))}"`, "same", "far lower than in the rest"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDesk(t)
+			d.write("a", "#!/bin/sh\necho '{\"value\": 100}'\n")
+			d.write("b", "#!/bin/sh\necho >>count; n=$(($(wc -l <count)))\n"+c.candidate+"\n")
+			d.write("s.yaml", `{runner: command, builds: {a: ./a, b: ./b}, command: ["{build}"]}`)
+			d.run(-1, "ab", "s.yaml", "build=a", "build=b", "--max-rounds", "120").says(c.says, strings.Fields(c.verdict)[0])
+			if name != "another direction" { // those are different series to delta
+				wantVerdicts(t, d.verdicts(0, "delta", "build=a", "build=b"), c.verdict)
+			}
+		})
+	}
+}
+
+func TestDeltaTakesAnABsVerdictOnlyForItsOwnQuestion(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("bench", steady("$1"))
+	d.write("s.yaml", `{runner: command, builds: {a: ./bench, b: ./bench}, command: ["{build}", "{size}"], matrix: {size: 1, k: [x, y]}, exclude: [{build: b, k: y}]}`)
+	d.run(0, "ab", "s.yaml", "build=a,size=100", "build=b,size=200").says("faster", "left these out, for want of a partner on the other side: y")
+	d.run(0, "delta", "build=a", "build=b").says("confounded by size")
+	d.run(0, "delta", "build=a", "build=b", "--ignore", "size").says("faster (+100.0%)", "size differs and is ignored")
+}
+
+func TestTheCommandThatSettlesItKeepsAVariablesCase(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("bench", steady("$Level"))
+	d.write("s.yaml", `{runner: command, rounds: 1, command: [./bench]}`)
+	d.run(0, "run", "s.yaml", "--set", "env.Level=70")
+	d.run(0, "run", "s.yaml", "--set", "env.Level=30")
+	_, command, _ := strings.Cut(d.run(0, "delta", "env.level=70", "env.level=30").stdout.String(), "To settle it:")
+	if settled := d.shell(command); !strings.Contains(settled, "slower (-57.1%)") {
+		t.Errorf("%s gives %s", command, settled)
+	}
+}

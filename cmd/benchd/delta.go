@@ -64,7 +64,7 @@ func (a *app) delta(ctx context.Context, query store.DeltaQuery, question report
 		return nil, err
 	}
 	if a.format == report.Text || a.format == report.Markdown {
-		question.Settle = settler(ctx, db)
+		question.Settle, question.CanIgnore = (&settler{db: db, origins: map[string]origin{}}).in(ctx), true
 	}
 	return rows, a.print(report.Comparisons(question, rows))
 }

@@ -89,13 +89,17 @@ func TestAGPULaunchRecordsWhatTheGPUWasDoing(t *testing.T) {
 	d, _ := newDesk(t).withGPUs(false, unlikeGPUs()...)
 	build := d.standInGPU(`echo "$$ 3072" >"$NVML/$gpu.processes"; trap ': >"$NVML/$gpu.processes"' EXIT`)
 	d.write("s.yaml", fmt.Sprintf("builds: {cuda: %s}\ndevices: [1]\npool: l40s\nrounds: 1\n", build)+quick)
-	d.run(0, "run", "s.yaml", "--set", "tests=tg256")
+	d.run(0, "run", "s.yaml", "--set", "tests=tg64")
 	r := d.receipts("pool=l40s")[0]
 	if *r.PeakMemGB != 3 || r.Conditions["gpu"] != "NVIDIA L40S" || r.Conditions["host"] != "" || r.Observations["gpu_uuid"] != nvmltest.UUID(1) ||
 		r.Observations["max_temperature_c"] != 40.0 || r.Observations["throttled"] != nil {
 		t.Errorf("receipt is %+v", r)
 	}
-	// The stand-in draws a steady 100 W.
+	// The stand-in draws a steady 100 W. Energy needs half a second, so a quick machine runs more.
+	if seconds := 64 / *r.Value; seconds < 1 {
+		d.run(0, "run", "s.yaml", "--set", "tests=tg64", "--set", fmt.Sprint("repetitions=", int(2/seconds)))
+		r = d.receipts("pool=l40s")[0]
+	}
 	if perJoule, _ := r.Observations["tokens_per_joule"].(float64); perJoule < 0.8**r.Value/100 || perJoule > 1.2**r.Value/100 {
 		t.Errorf("%v tokens a joule at %v a second", perJoule, *r.Value)
 	}

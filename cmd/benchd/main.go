@@ -47,6 +47,8 @@ func main() {
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}
+	// A reader that goes away, such as head, must not end a run.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		<-signals
 		interrupt(errInterrupted)
@@ -57,6 +59,9 @@ func main() {
 	a.close()
 	if err == nil {
 		return
+	}
+	if pipe, ok := errors.AsType[*os.PathError](err); ok && pipe.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE) {
+		os.Exit(exitFailure)
 	}
 	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 		err = errInterrupted

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -67,6 +68,10 @@ An ID is a receipt's or a run's, or a selector with "=" in it.`,
 func retractable(ctx context.Context, db *store.Store, arg string) (receipts.Selector, error) {
 	if strings.Contains(arg, "=") {
 		selector, err := parseSelector(arg)
+		// It would match nearly everything, and is what an unset variable gives.
+		if slices.ContainsFunc(selector, func(term receipts.Term) bool { return term.Value() == "" }) {
+			return nil, usageErrorf("%s has an empty value; name what to retract", arg)
+		}
 		if err == nil {
 			_, err = db.List(ctx, store.Filter{Selector: selector, Limit: 1})
 		}

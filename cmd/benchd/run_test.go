@@ -97,7 +97,7 @@ func TestATestThatFailsDoesNotTakeTheOthersWithIt(t *testing.T) {
 func TestAHungChildTimesOutWithItsFamily(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.write("hangs", "#!/bin/sh\n[ \"$1\" = --help ] && exec llama-bench --help\ntrap '' TERM\nsleep 600 &\necho $! >pid\nwait\n")
+	d.write("hangs", "#!/bin/sh\n[ \"$1\" = --help ] && exec llama-bench --help\ntrap '' TERM\ntimeout 600 sleep 600 &\necho $! >pid\nwait\n")
 	d.write("s.yaml", "builds: {hangs: ./hangs}\nrounds: 1\ntimeout: 1\n"+quick)
 	d.run(1, "run", "s.yaml").says("1 timeout", "still running after 1s")
 	d.until("the grandchild is gone", func() bool { return !alive(strings.TrimSpace(d.read("pid"))) })
@@ -116,7 +116,7 @@ func TestSettingsThatWereIgnoredAreInvalid(t *testing.T) {
 	d.expect("select count(*) from latest", "0")
 	d.run(0, "run", "s.yaml", "--set", "n_gpu_layers=99", "--set", "devices=cpu", "--set", "n_batch=4")
 	d.expect("select n_gpu_layers, n_ubatch from receipts where status = 'ok'", "0,4")
-	d.run(0, "run", "s.yaml", "--set", "flash_attn=auto", "--rounds", "3").says("1 skipped", "takes only 0|1")
+	d.run(1, "run", "s.yaml", "--set", "flash_attn=auto", "--rounds", "3").says("1 skipped", "takes only 0|1")
 }
 
 func TestQuantizingOnDemandIsDoneOnce(t *testing.T) {
@@ -217,9 +217,48 @@ func TestBadUsageExitsWith2(t *testing.T) {
 		"ab s.yaml build=./nothing build=./nix": "is no file",
 		"ab build=a build=b":                    "or a model with -m",
 		"ab s.yaml --self --max-rounds 0":       "from 1 to 1000",
+		"retract z= --reason x":                 "empty value",
+		"delta , a=b":                           "a side is empty",
+		"run s.yaml --tag hf_token=abcdefgh":    "a password or a token",
 		"db stop":                               "only the private Postgres",
 	} {
 		d.run(2, strings.Fields(command)...).says(want)
 	}
 	d.expect("select count(*) from runs", "0")
+}
+
+func TestLabelsAndIgnoreCompareLikeWithLike(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	const sweep = `{runner: command, command: [echo, '{"value": {b}00}'], matrix: {a: [p, q], b: [1, 2]}, %s}`
+	d.write("default.yaml", fmt.Sprintf(sweep, ""))
+	d.write("own.yaml", fmt.Sprintf(sweep, `label: "{a}", tags: {own: x}`))
+	d.run(0, "run", "default.yaml")
+	d.run(0, "run", "own.yaml")
+	wantVerdicts(t, d.verdicts(0, "delta", "p/*", "q/*"), "same same")
+	wantVerdicts(t, d.verdicts(0, "delta", "p/1", "q/2"), "faster")
+	wantVerdicts(t, d.verdicts(0, "delta", "p", "q"), "same same")
+	wantVerdicts(t, d.verdicts(0, "delta", "p,b=1", "q,b=*"), "same faster")
+	wantVerdicts(t, d.verdicts(0, "delta", "a=p", "a=q", "--ignore", "b,own"), "same same same same")
+}
+
+func TestABuildThatIsReplacedDuringARunIsInvalid(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("bench", gated)
+	d.write("hold", "")
+	d.write("s.yaml", "{runner: command, rounds: 3, command: [./bench]}")
+	run := d.start("run", "s.yaml")
+	d.until("it measures", func() bool { return d.read("pids") != "" })
+	d.write("bench", gated+"# rebuilt\n")
+	d.release()
+	run.wait(1).says("its files changed while it ran", "build_hash changed during the run", "3 invalid")
+}
+
+func TestARunOutlivesTheReaderOfItsProgress(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("s.yaml", `{runner: command, rounds: 30, command: [echo, '{"value": 1}']}`)
+	d.shell("benchd run s.yaml 2>&1 | head -1")
+	d.expect("select state, n_ok from runs", "finished,30")
 }

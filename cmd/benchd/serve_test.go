@@ -66,7 +66,7 @@ func (d *desk) execute(url, sql string, args ...any) {
 // gated is a benchmark that notes each launch, and waits while the file "hold" exists.
 const gated = `#!/bin/sh
 echo "$1" >>launches
-while [ -e hold ]; do sleep 0.05 & echo $! $$ >pids; wait; done
+while [ -e hold ]; do timeout 600 sh -c 'while [ -e hold ]; do sleep 0.05; done' & echo $! $$ >pids; wait; done
 echo '{"value": 1}'
 `
 
@@ -257,6 +257,8 @@ func TestARunResumesAtTheLaunchThatItLost(t *testing.T) {
 				return len(pids) == 0 || !alive(pids[0]) && !alive(pids[1])
 			})
 			d.release()
+			// The run goes on with the file that it began with.
+			d.write("s.yaml", `{runner: command, tags: {edited: yes}, command: ["false"]}`)
 			d.serve("s.yaml")
 			if waiting.wait(0); c.sides != nil && decode[[]receipts.Comparison](waiting)[0].NBase != 3 {
 				t.Error(waiting.stdout.String())
@@ -314,4 +316,76 @@ func TestADaemonOutlastsPostgresAndADiskThatTakesNothing(t *testing.T) {
 	d.logged(daemon, `"state":"finished"`, 1)
 	d.expect("select state, n_ok from runs", "finished,3")
 	daemon.signal(syscall.SIGTERM).wait(0)
+}
+
+func TestAResumedRunPreparesAgainIfThatHadFailed(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("s.yaml", `{runner: command, rounds: 1000, prepare: "false", command: [echo, '{"value": 1}']}`)
+	daemon := d.serve("s.yaml")
+	d.submit("s")
+	d.logged(daemon, "receipt is not ok", 1)
+	daemon.signal(syscall.SIGTERM).wait(0)
+	d.serve("s.yaml")
+	d.untilSQL("state = 'failed' from queue")
+	d.expect("select status, count(*) from receipts group by 1", "failed,1000")
+}
+
+func TestAJobWhoseReceiptsAreRefusedFailsAndTheyLandLater(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("s.yaml", `{runner: command, rounds: 2, command: [echo, '{"value": {n}}'], matrix: {n: [1, 2]}}`)
+	d.serve("s.yaml")
+	d.execute(d.url, "alter table benchd_private.receipts add constraint fault check (value <> 1)")
+	d.run(1, "submit", "s", "--wait").says("some of its receipts wait in")
+	d.run(0, "submit", "s", "--wait", "--set", "n=2")
+	d.execute(d.url, "alter table benchd_private.receipts drop constraint fault")
+	d.untilSQL("count(*) = 6 from receipts")
+}
+
+func TestADaemonThatStartsBeforeTheDriverLosesNothing(t *testing.T) {
+	t.Parallel()
+	d, driver := newDesk(t).withGPUs(false, nvmltest.Usual("A"))
+	d.write("bench", gated)
+	d.write("hold", "")
+	d.write("s.yaml", `{runner: command, schedule: "@yearly", rounds: 1, command: [./bench]}`)
+	daemon := d.serve("s.yaml")
+	d.submit("s")
+	d.until("it measures", func() bool { return d.read("pids") != "" })
+	daemon.signal(syscall.SIGKILL).wait(-1)
+	d.release()
+	d.execute(d.url, "update benchd_private.ticks set served_until = served_until - interval '1 year'")
+	if err := os.WriteFile(driver.Dir+"/no-driver", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	daemon = d.serve("s.yaml")
+	if err := os.Remove(driver.Dir + "/no-driver"); err != nil {
+		t.Fatal(err)
+	}
+	d.logged(daemon, "state=finished", 2)
+	d.expect("select kind, gpu from queue join receipts using (run) order by 1", "submission,A tick,A")
+}
+
+func TestASubmissionGoesToAHostThatCanRunIt(t *testing.T) {
+	t.Parallel()
+	d, _ := newDesk(t).withGPUs(false, nvmltest.Usual("A"), nvmltest.Usual("B"))
+	const sweep = `{name: s, runner: command, devices: [1], rounds: 1, command: [echo, '{"value": {n}}'], matrix: {n: %s}}`
+	d.with("BENCHD_HOST=able").serve(d.write("able.yaml", fmt.Sprintf(sweep, "[1, 2]")))
+	d.with("BENCHD_HOST=no-gpu", "CUDA_VISIBLE_DEVICES=0").serve("able.yaml")
+	d.with("BENCHD_HOST=other-file").serve(d.write("other.yaml", fmt.Sprintf(sweep, "[1]")))
+	for range 4 {
+		d.submit("s", "--set", "n=2")
+	}
+	d.untilSQL("bool_and(finished_at is not null) from queue")
+	d.expect("select host, state, count(*) from queue group by 1, 2", "able,finished,4")
+}
+
+func TestAScheduleThatComesBackStartsFromNow(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	const sweep = `{runner: command, command: [echo, '{"value": 1}'], %s}`
+	daemon := d.serve(d.write("s.yaml", fmt.Sprintf(sweep, `schedule: "@yearly"`)))
+	d.write("s.yaml", fmt.Sprintf(sweep, ""))
+	d.logged(daemon, "sweep loaded", 2)
+	d.untilSQL("count(*) = 0 from benchd_private.ticks")
 }

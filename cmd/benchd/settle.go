@@ -11,59 +11,79 @@ import (
 	"github.com/benchd-dev/benchd/receipts/store"
 )
 
-// settler returns a function that finds the ab command that would decide a row of delta.
-func settler(ctx context.Context, db *store.Store) func(receipts.Comparison) ([]string, string) {
-	type origin struct {
-		run   receipts.Run
-		sweep *sweep.Sweep
-	}
-	origins := map[string]origin{}
-	return func(row receipts.Comparison) ([]string, string) {
-		from, known := origins[*row.CandidateRun]
-		if !known {
-			// Without its run or its sweep, the command has blanks to fill in.
-			from.run, _ = db.Run(ctx, *row.CandidateRun)
-			from.sweep, _ = sweep.Parse(from.run.File, []byte(from.run.Source))
-			origins[*row.CandidateRun] = from
-		}
+// A settler finds the ab command that would decide a row of delta. Where it
+// cannot read a run or its sweep, the command has blanks to fill in.
+type settler struct {
+	db      *store.Store
+	origins map[string]origin
+}
+
+type origin struct {
+	run   receipts.Run
+	sweep *sweep.Sweep
+}
+
+func (s *settler) in(ctx context.Context) func(receipts.Comparison) ([]string, string) {
+	return func(row receipts.Comparison) (command []string, advice string) {
+		from := s.originOf(ctx, *row.CandidateRun)
 		if row.Method != nil && *row.Method == receipts.Sequential {
 			return withMoreRounds(from.run), ""
 		}
-		return settlingCommand(row, from.run, from.sweep)
+		base := sideOf(row, row.BaseOnly, from.sweep, s.example(ctx, *row.BaseRun, row.BaseOnly))
+		candidate := sideOf(row, row.CandidateOnly, from.sweep, s.example(ctx, *row.CandidateRun, row.CandidateOnly))
+		if differing := row.BaseOnly.With(row.CandidateOnly); differing["host"] != "" || len(base) == 0 && len(differing) > 0 {
+			return nil, "ab cannot switch between these sides; run each on three or more days, and delta will judge them against the noise between runs"
+		}
+		command = []string{"benchd", "ab", cmp.Or(from.run.File, "SWEEP.yaml"), base.String(), candidate.String()}
+		if len(base) == 0 {
+			command = append(command[:3], "--self")
+		}
+		for _, set := range flagValues(from.run.Command, "--set") {
+			key, _, _ := strings.Cut(set, "=")
+			if !slices.ContainsFunc(base, func(term receipts.Term) bool { return sweep.SameKey(term.Name, key) }) {
+				command = append(command, "--set", set)
+			}
+		}
+		return command, ""
 	}
 }
 
-func settlingCommand(row receipts.Comparison, run receipts.Run, s *sweep.Sweep) (command []string, advice string) {
-	base, candidate := sideOf(row.BaseOnly, row, s), sideOf(row.CandidateOnly, row, s)
-	differing := row.BaseOnly.With(row.CandidateOnly)
-	if differing["host"] != "" || len(base) == 0 && len(differing) > 0 {
-		return nil, "ab cannot switch between these sides; run each on three or more occasions, and delta will judge them against the noise between runs"
+func (s *settler) originOf(ctx context.Context, run string) origin {
+	from, known := s.origins[run]
+	if !known {
+		from.run, _ = s.db.Run(ctx, run)
+		from.sweep, _ = sweep.Parse(from.run.File, []byte(from.run.Source))
+		s.origins[run] = from
 	}
-	command = []string{"benchd", "ab", "SWEEP.yaml"}
-	if run.File != "" {
-		command[2] = run.File
+	return from
+}
+
+// example returns a function that fetches one of a side's receipts, whose
+// command line holds what its conditions do not: paths, and the case of names.
+func (s *settler) example(ctx context.Context, run string, own receipts.Conditions) func() receipts.Receipt {
+	return func() (example receipts.Receipt) {
+		selector := receipts.Selector{receipts.Is("run", run)}
+		for key, value := range own {
+			selector = append(selector, receipts.Is(key, value))
+		}
+		if found, _ := s.db.List(ctx, store.Filter{Selector: selector, Limit: 1}); len(found) > 0 {
+			example = found[0]
+		}
+		return example
 	}
-	if len(base) == 0 {
-		command = append(command, "--self")
-	} else {
-		command = append(command, base.String(), candidate.String())
-	}
-	for _, set := range flagValues(run.Command, "--set") {
-		command = append(command, "--set", set)
-	}
-	return command, ""
 }
 
 // sideOf writes, in ab's terms, what sets one side of a row apart.
-func sideOf(own receipts.Conditions, row receipts.Comparison, s *sweep.Sweep) (side receipts.Selector) {
+func sideOf(row receipts.Comparison, own receipts.Conditions, s *sweep.Sweep, example func() receipts.Receipt) (side receipts.Selector) {
 	differing := row.BaseOnly.With(row.CandidateOnly)
-	all := row.Conditions.With(own)
 	for _, key := range differing.Of(receipts.Workload).Keys() {
 		lacked := row.BaseOnly[key] == "" || row.CandidateOnly[key] == ""
 		switch {
 		case key == "weights", lacked && differing[key] == receipts.LlamaBenchDefault(key), key == "n_gpu_layers" && differing["gpu_count"] != "":
 		case strings.HasPrefix(key, receipts.EnvPrefix):
-			side = append(side, receipts.Is(receipts.EnvPrefix+strings.ToUpper(key[len(receipts.EnvPrefix):]), own[key]))
+			side = append(side, receipts.Is(receipts.EnvPrefix+variableName(key, example().Env), own[key]))
+		case key == "model" && (s == nil || s.Clone().Choose(key, []string{own[key]}) != nil):
+			side = append(side, receipts.Is(key, cmp.Or(strings.Join(flagValues(example().Command, "-m"), ""), "PATH_OF_"+own[key])))
 		default:
 			side = append(side, receipts.Is(key, own[key]))
 		}
@@ -81,7 +101,18 @@ func sideOf(own receipts.Conditions, row receipts.Comparison, s *sweep.Sweep) (s
 	case isNamed, strings.Contains(own["build"], "/"):
 		return append(side, receipts.Is("build", own["build"]))
 	}
-	return append(side, receipts.Is("build", "PATH_OF_"+cmp.Or(own["commit"], own["build"], all["build_hash"])))
+	return append(side, receipts.Is("build", "PATH_OF_"+cmp.Or(own["commit"], own["build"], own["build_hash"])))
+}
+
+// variableName restores the case that a condition's key has lost.
+func variableName(key string, env []string) string {
+	name := strings.TrimPrefix(key, receipts.EnvPrefix)
+	for _, variable := range env {
+		if spelled, _, _ := strings.Cut(variable, "="); strings.EqualFold(spelled, name) {
+			return spelled
+		}
+	}
+	return strings.ToUpper(name)
 }
 
 // splitFlags separates the values of some flags from the rest of a command.

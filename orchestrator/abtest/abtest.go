@@ -31,6 +31,8 @@ type Rule struct {
 type Result struct {
 	Row     string
 	Receipt receipts.Receipt
+	// Fixed is what the treatment gives no cause to differ between the sides.
+	Fixed receipts.Conditions
 }
 
 // A Turn asks for both sides of a match, one straight after the other. A match
@@ -58,7 +60,7 @@ func Run(matches int, rule Rule, random *rand.Rand, measure Measure) ([]receipts
 		for _, match := range open {
 			turn := Turn{Round: round, Match: match, CandidateFirst: random.IntN(2) == 0, Open: len(open)}
 			base, candidate, err := measure(turn)
-			if t.record(turn, base, candidate); err != nil {
+			if t.record(turn, base, candidate, err == nil); err != nil {
 				return t.findings(), err
 			}
 		}
@@ -76,9 +78,9 @@ type trial struct {
 	rows [][]*row
 }
 
-func (t *trial) record(turn Turn, base, candidate []Result) {
+func (t *trial) record(turn Turn, base, candidate []Result, whole bool) {
 	rows := t.rows[turn.Match]
-	taken := map[*row]*[2]*receipts.Receipt{}
+	taken := map[*row]*[2]*Result{}
 	for side, results := range [][]Result{base, candidate} {
 		for _, result := range results {
 			at := slices.IndexFunc(rows, func(r *row) bool { return r.name == result.Row })
@@ -86,13 +88,13 @@ func (t *trial) record(turn Turn, base, candidate []Result) {
 				at, rows = len(rows), append(rows, &row{name: result.Row})
 			}
 			if taken[rows[at]] == nil {
-				taken[rows[at]] = &[2]*receipts.Receipt{}
+				taken[rows[at]] = &[2]*Result{}
 			}
-			taken[rows[at]][side] = &result.Receipt
+			taken[rows[at]][side] = &result
 		}
 	}
 	for r, pair := range taken {
-		r.add(pair[0], pair[1], turn.CandidateFirst)
+		r.add(pair[0], pair[1], turn.CandidateFirst, whole)
 	}
 	// Once the tests are known, failures from before then have no row to belong to.
 	if len(rows) > 1 {

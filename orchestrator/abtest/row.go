@@ -25,18 +25,29 @@ type row struct {
 	// candidateFirst counts the pairs in that order.
 	candidateFirst int
 	notPositive    bool
+	// unlike holds what should have been the same on both sides, and was not.
+	unlike []string
 }
 
 type side struct {
 	ok, notOK []*receipts.Receipt
+	// silent counts the launches that ended without a word of this row.
+	silent int
 	// drifted holds the conditions that changed from one launch to the next.
 	drifted []string
 }
 
-func (s *side) add(r *receipts.Receipt) (usable bool) {
-	switch {
-	case r == nil:
+func (s *side) failures() int { return len(s.notOK) + s.silent }
+
+func (s *side) add(result *Result, whole bool) (usable bool) {
+	if result == nil {
+		if whole {
+			s.silent++
+		}
 		return false
+	}
+	r := &result.Receipt
+	switch {
 	case r.Status != receipts.OK:
 		s.notOK = append(s.notOK, r)
 		return false
@@ -55,11 +66,16 @@ func (s *side) counted() []*receipts.Receipt {
 	return s.notOK
 }
 
-func (r *row) add(base, candidate *receipts.Receipt, candidateFirst bool) {
+// add takes one turn's results. whole is false if the turn was cut short.
+func (r *row) add(baseResult, candidateResult *Result, candidateFirst, whole bool) {
 	r.turns++
-	if hasBase, hasCandidate := r.base.add(base), r.candidate.add(candidate); !hasBase || !hasCandidate {
+	if hasBase, hasCandidate := r.base.add(baseResult, whole), r.candidate.add(candidateResult, whole); !hasBase || !hasCandidate {
 		return
 	}
+	if !maps.Equal(baseResult.Fixed, candidateResult.Fixed) {
+		r.unlike = append(r.unlike, receipts.Varying(baseResult.Fixed, candidateResult.Fixed)...)
+	}
+	base, candidate := baseResult.Receipt, candidateResult.Receipt
 	if *base.Value <= 0 || *candidate.Value <= 0 {
 		r.notPositive = true
 		return
@@ -76,10 +92,12 @@ func (r *row) obstacle() receipts.Verdict {
 	switch {
 	case len(r.base.ok) == 0, len(r.candidate.counted()) == 0:
 		return receipts.Unmatched
-	case len(r.candidate.ok) == 0, len(r.candidate.notOK) >= failuresToGiveUp && len(r.base.notOK) == 0:
+	case len(r.candidate.ok) == 0, r.candidate.failures() >= failuresToGiveUp+2*r.base.failures():
 		return receipts.CandidateFailed
-	case len(r.base.drifted)+len(r.candidate.drifted) > 0:
+	case len(r.base.drifted)+len(r.candidate.drifted)+len(r.unlike) > 0:
 		return receipts.Confounded
+	case r.notPositive && *r.base.median() > 0 && *r.candidate.median() <= 0 && r.base.ok[0].Better == receipts.Higher:
+		return receipts.CandidateFailed
 	case r.notPositive:
 		return receipts.Inconclusive
 	}
@@ -103,7 +121,7 @@ func percent(logRatio float64) float64 { return 100 * math.Expm1(logRatio) }
 
 func (r *row) settled(rule Rule, alpha float64) bool {
 	if r.obstacle() != "" {
-		return r.turns >= failuresToGiveUp || len(r.base.counted())*len(r.candidate.counted()) == 0
+		return r.turns >= failuresToGiveUp
 	}
 	interval := r.interval(alpha)
 	low, high := percent(interval.Low), percent(interval.High)
@@ -141,7 +159,7 @@ func (r *row) finding(rule Rule, alpha float64) receipts.Finding {
 func (r *row) describe() receipts.Comparison {
 	c := receipts.Comparison{
 		NBase: len(r.base.ok), NCandidate: len(r.candidate.ok), Base: r.base.median(), Candidate: r.candidate.median(),
-		Differs: distinct(slices.Concat(r.base.drifted, r.candidate.drifted)), Warnings: r.warnings(),
+		Differs: distinct(slices.Concat(r.base.drifted, r.candidate.drifted, r.unlike)), Warnings: r.warnings(),
 		BaseOnly: receipts.Conditions{}, CandidateOnly: receipts.Conditions{},
 	}
 	if c.Base != nil && c.Candidate != nil {
@@ -172,6 +190,9 @@ func (r *row) warnings() []string {
 			warnings = append(warnings, fmt.Sprintf("%d of the %s's %d launches did not count (%s: %s)",
 				len(s.notOK), name, len(s.notOK)+len(s.ok), s.notOK[0].Status, s.notOK[0].Reason))
 		}
+		if s.silent > 0 {
+			warnings = append(warnings, fmt.Sprintf("%d of the %s's launches did not print this test", s.silent, name))
+		}
 		for _, receipt := range s.ok {
 			ofReceipts = append(ofReceipts, receipt.Warnings...)
 		}
@@ -179,12 +200,33 @@ func (r *row) warnings() []string {
 	if r.notPositive {
 		warnings = append(warnings, "a value is zero or negative, so the change has no interval")
 	}
-	return append(append([]string{}, warnings...), distinct(ofReceipts)...)
+	return append([]string{}, slices.Concat(warnings, r.lopsidedSpikes(), distinct(ofReceipts))...)
+}
+
+// lopsidedSpikes tells of what the interval ignores by design. Spikes of the
+// machine's fall on both sides, so those that keep to one are that side's own.
+func (r *row) lopsidedSpikes() []string {
+	const spike, fewest = 0.1, 4
+	centre := stats.Median(r.changes)
+	var far [2]int
+	for _, change := range r.changes {
+		if change < centre-spike {
+			far[0]++
+		} else if change > centre+spike {
+			far[1]++
+		}
+	}
+	for i, direction := range []string{"lower", "higher"} {
+		if far[i] >= fewest+4*far[1-i] {
+			return []string{fmt.Sprintf("in %d of %d pairs the candidate was far %s than in the rest, which the verdict leaves out", far[i], len(r.changes), direction)}
+		}
+	}
+	return nil
 }
 
 func buildWarnings(c receipts.Comparison) (warnings []string) {
 	if c.Conditions["build_hash"] != "" && c.BaseOnly["build"] != "" {
-		warnings = append(warnings, "both builds are the same bytes")
+		warnings = append(warnings, "both builds are the same bytes, in the program and its libraries")
 	}
 	for _, key := range c.BaseOnly.With(c.CandidateOnly).Keys() {
 		if strings.HasPrefix(key, receipts.DefaultPrefix) {

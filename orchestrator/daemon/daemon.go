@@ -66,16 +66,20 @@ type Daemon struct {
 	// These belong to the loop.
 	presences string
 	published bool
-	due       map[string]time.Time
-	unseen    map[string]bool
-	lastError string
+	// servingSince is when Postgres last came into reach. A tick from before was missed.
+	servingSince  time.Time
+	lookedForGPUs time.Time
+	schedules     map[string]string
+	due           map[string]time.Time
+	unseen        map[string]bool
+	lastError     string
 }
 
 // New reads the sweep files. Some may be broken, but not all.
 func New(config Config) (*Daemon, error) {
 	d := &Daemon{
 		Config: config, started: time.Now(), shelf: &shelf{paths: config.Paths, log: config.Log},
-		wake: make(chan struct{}, 1), jobs: map[string]*job{}, due: map[string]time.Time{},
+		wake: make(chan struct{}, 1), jobs: map[string]*job{}, due: map[string]time.Time{}, schedules: map[string]string{},
 	}
 	d.lastBeat.Store(d.started.UnixNano())
 	d.host.Store(devices.Discover())
@@ -107,7 +111,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	ticker := time.NewTicker(beatInterval)
 	defer ticker.Stop()
 	for reread := false; ctx.Err() == nil; {
-		if d.shelf.refresh(reread) {
+		if changed := d.shelf.refresh(reread); d.findGPUs() || changed {
 			d.published = false
 			clear(d.due)
 		}
@@ -129,6 +133,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 func (d *Daemon) beat(ctx context.Context, identity queue.Identity) error {
 	d.lastBeat.Store(time.Now().UnixNano())
 	if !d.ready.Load() {
+		d.servingSince = time.Now()
 		if err := d.connect(ctx, identity); err != nil {
 			return err
 		}
@@ -136,9 +141,7 @@ func (d *Daemon) beat(ctx context.Context, identity queue.Identity) error {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	if !d.published {
-		offer := d.shelf.offer()
-		offer.Devices = d.host.Load().Inventory()
-		if err := d.member.Publish(ctx, offer); err != nil {
+		if err := d.member.Publish(ctx, d.shelf.offer(d.host.Load())); err != nil {
 			return err
 		}
 		d.published = true
@@ -156,6 +159,29 @@ func (d *Daemon) beat(ctx context.Context, identity queue.Identity) error {
 		d.complain("receipts wait on disk", flushErr)
 	}
 	return nil
+}
+
+// At boot a daemon can start before the driver does. For this long it holds
+// back its work, which would otherwise fail or run on the CPU.
+const driverPatience = 5 * time.Minute
+
+func (d *Daemon) awaitsDriver() bool {
+	return d.host.Load().DriverDown && time.Since(d.started) < driverPatience
+}
+
+// findGPUs looks again on a host without any, and reports whether it found some.
+func (d *Daemon) findGPUs() bool {
+	if len(d.host.Load().GPUs) > 0 || !d.awaitsDriver() && time.Since(d.lookedForGPUs) < time.Minute {
+		return false
+	}
+	d.lookedForGPUs = time.Now()
+	host := devices.Discover()
+	if len(host.GPUs) == 0 {
+		return false
+	}
+	d.Log.Info("the driver has come up", "gpus", len(host.Granted()))
+	d.host.Store(host)
+	return true
 }
 
 func (d *Daemon) connect(ctx context.Context, identity queue.Identity) error {

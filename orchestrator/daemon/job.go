@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
+	"os"
 	"sync/atomic"
 
 	"github.com/benchd-dev/benchd/orchestrator"
-	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
@@ -83,6 +82,10 @@ func (d *Daemon) work(delivery context.Context, run string) {
 	defer d.lookNow()
 
 	err := d.execute(ctx, j)
+	if !errors.Is(err, orchestrator.ErrSuspended) {
+		// Whoever waits for the job reads its receipts next.
+		err = cmp.Or(d.land(d.alive, run), err)
+	}
 	state := queue.Finished
 	switch _, refused := errors.AsType[refusal](err); {
 	case errors.Is(err, orchestrator.ErrSuspended):
@@ -99,13 +102,36 @@ func (d *Daemon) work(delivery context.Context, run string) {
 	if err != nil {
 		cause = err.Error()
 	}
-	// Whoever waits for the job reads its receipts next, so those have to land first.
-	if persist(d.alive, func(ctx context.Context) error {
-		_ = d.flush(ctx) // a batch that Postgres refuses must not hold up the end
-		return d.member.End(ctx, run, state, cause)
-	}) == nil {
+	if persist(d.alive, func(ctx context.Context) error { return d.member.End(ctx, run, state, cause) }) == nil {
 		j.log.Info("run ended", "state", state, "error", cause)
+		if ended, err := d.member.Get(d.alive, run); err == nil && ended.FinishedAt != nil {
+			_ = os.Remove(d.originalPath(run)) // there is none if it never started
+		}
 	}
+}
+
+// land waits until the run's receipts are in Postgres. It waits out an outage,
+// and gives up only if Postgres is there and keeps refusing them.
+func (d *Daemon) land(ctx context.Context, run string) (refused error) {
+	const mostRefusals = 20
+	refusals := 0
+	err := persist(ctx, func(ctx context.Context) error {
+		if !d.spool.Holds(run) {
+			return nil
+		}
+		err := d.flush(ctx)
+		if !d.spool.Holds(run) {
+			return nil
+		}
+		if _, away := d.db.ServerVersion(ctx); away != nil {
+			refusals = 0
+		} else if refusals++; refusals == mostRefusals {
+			refused = errors.Join(fmt.Errorf("some of its receipts wait in %s until Postgres takes them", d.spool.Dir), err)
+			return nil
+		}
+		return errors.New("receipts still wait")
+	})
+	return cmp.Or(err, refused)
 }
 
 func (d *Daemon) lookNow() {
@@ -127,7 +153,7 @@ func (d *Daemon) execute(ctx context.Context, j *job) error {
 	if err != nil {
 		return err
 	}
-	host := d.currentHost()
+	host := d.host.Load()
 	order, err := d.accept(queued, host)
 	if err != nil && queued.Tick == nil {
 		return refusal{err}
@@ -145,6 +171,9 @@ func (d *Daemon) execute(ctx context.Context, j *job) error {
 	options := orchestrator.Options{RunID: j.run, Note: order.request.Note, Command: order.request.Command, BetweenRounds: waitForTurn}
 	if options.Command == nil {
 		options.Command = []string{"benchd", "run", order.sweep.File}
+	}
+	if err := d.keepOriginal(j.run, order.sweep); err != nil {
+		j.log.Warn("if the run is cut short, it will go on with the sweep file as it is then", "error", err)
 	}
 	if options.Stored, err = d.claim(ctx, queued, idsOf(order.targets)); err != nil {
 		return err
@@ -170,71 +199,26 @@ func (d *Daemon) execute(ctx context.Context, j *job) error {
 func (d *Daemon) claim(ctx context.Context, queued queue.Job, devices []string) (stored []receipts.Receipt, err error) {
 	var claimed bool
 	err = persist(ctx, func(ctx context.Context) (err error) {
-		if claimed, err = d.member.Claim(ctx, queued.Run, devices); !claimed || queued.StartedAt == nil {
-			return err
-		}
-		if err := d.flush(ctx); err != nil {
-			return err
-		}
+		claimed, err = d.member.Claim(ctx, queued.Run, devices)
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case !claimed:
+		// If it went to another daemon, ending it here changes nothing.
+		return nil, errCancelled
+	case queued.StartedAt == nil:
+		return nil, nil
+	}
+	if err := d.land(ctx, queued.Run); err != nil {
+		return nil, err
+	}
+	err = persist(ctx, func(ctx context.Context) (err error) {
 		stored, err = d.db.OfRun(ctx, queued.Run)
 		return err
 	})
-	if err == nil && !claimed {
-		// If it went to another daemon, ending it here changes nothing.
-		err = errCancelled
-	}
 	return stored, err
-}
-
-// An order is a job in terms of this host's own files and devices.
-type order struct {
-	request queue.Request
-	sweep   *sweep.Sweep
-	contest *orchestrator.Contest
-	targets []devices.Target
-}
-
-// accept is the guard between the database and this host: a job names a sweep
-// and chooses among its values, and nothing else in it is ever acted on.
-func (d *Daemon) accept(queued queue.Job, host *devices.Host) (o order, err error) {
-	original := d.shelf.all()[queued.Sweep]
-	if original == nil {
-		return o, fmt.Errorf("%s does not serve a sweep named %q", host.Name, queued.Sweep)
-	}
-	if o.request, err = queue.ParseRequest(queued.Request); err != nil {
-		return o, err
-	}
-	offered, missing := host.Available(original.Devices)
-	served := original.Clone()
-	served.Devices = nil
-	for _, target := range only(offered, queued.Devices) {
-		served.Devices = append(served.Devices, target.Entry())
-	}
-	if len(served.Devices) == 0 {
-		return o, cmp.Or(missing, errors.New("its devices are no longer the sweep's"))
-	}
-	if o.sweep, o.contest, err = o.request.Apply(served); err != nil {
-		return o, err
-	}
-	sides := [2]*sweep.Sweep{o.sweep, o.sweep}
-	if o.contest != nil {
-		sides, _ = o.contest.Sides(o.sweep) // Apply has checked them
-	}
-	for _, side := range sides {
-		targets, err := host.Select(side.Devices)
-		if err != nil {
-			return o, err
-		}
-		for _, target := range targets {
-			if !slices.Contains(idsOf(offered), target.ID()) {
-				return o, fmt.Errorf("a submission may choose only among the sweep's devices, and %s is none of them", target)
-			}
-			if !slices.Contains(idsOf(o.targets), target.ID()) {
-				o.targets = append(o.targets, target)
-			}
-		}
-	}
-	return o, nil
 }
 
 // A patientSaver holds a run still while neither Postgres nor the disk takes its

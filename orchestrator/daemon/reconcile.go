@@ -53,13 +53,13 @@ func (d *Daemon) reconcile(ctx context.Context) error {
 			if unseen[job.Run] = !isHeld; !isHeld && d.unseen[job.Run] {
 				why = "its delivery was lost"
 			}
-		case isHeld || !d.canRun(job):
+		case isHeld:
 		case job.Away && d.mayInherit(job):
 			why = "its daemon is away"
 		case idle && !job.Started && !job.Pinned && job.Age > patience:
 			why = "this host is free"
 		}
-		if why == "" {
+		if why == "" || job.Owner.ID != d.member.ID && !d.canRun(ctx, job) {
 			continue
 		}
 		taken, err := d.member.Take(ctx, job)
@@ -84,72 +84,18 @@ func (d *Daemon) mayInherit(job queue.OpenJob) bool {
 	return sameHost && job.Owner.Home == d.Home && !present(d.presences, job.Owner.ID)
 }
 
-func (d *Daemon) canRun(job queue.OpenJob) bool {
-	s := d.shelf.all()[job.Sweep]
-	if s == nil {
-		return false
-	}
-	targets, _ := d.host.Load().Available(s.Devices)
+// canRun keeps the daemon from taking a job only to refuse it, when another might run it.
+func (d *Daemon) canRun(ctx context.Context, job queue.OpenJob) bool {
+	host := d.host.Load()
 	if len(job.Devices) == 0 {
-		return len(targets) > 0
+		queued, err := d.member.Get(ctx, job.Run)
+		if err == nil {
+			_, err = d.accept(queued, host)
+		}
+		return err == nil
 	}
 	// A GPU that has gone since does not hold a run back, but one that is another daemon's does.
-	return !slices.ContainsFunc(d.host.Load().GPUs, func(gpu devices.GPU) bool {
+	return !d.awaitsDriver() && d.sweepFor(job.Run, job.Sweep, job.Started) != nil && !slices.ContainsFunc(host.GPUs, func(gpu devices.GPU) bool {
 		return !gpu.Granted && strings.Contains(strings.Join(job.Devices, " "), gpu.UUID)
 	})
-}
-
-// only returns the targets with these IDs, or all of them for none.
-func only(targets []devices.Target, ids []string) []devices.Target {
-	return slices.DeleteFunc(slices.Clone(targets), func(t devices.Target) bool { return len(ids) > 0 && !slices.Contains(ids, t.ID()) })
-}
-
-func idsOf(targets []devices.Target) (ids []string) {
-	for _, target := range targets {
-		ids = append(ids, target.ID())
-	}
-	return ids
-}
-
-// noDevice stands for the devices of a sweep that has none here, so that its
-// ticks still leave a failed job and not silence.
-const noDevice = "none"
-
-func (d *Daemon) fireTicks(ctx context.Context, now time.Time) error {
-	for name, s := range d.shelf.all() {
-		if s.Schedule == nil || d.due[name].After(now) {
-			continue
-		}
-		targets, missing := d.currentHost().Available(s.Devices)
-		ids := idsOf(targets)
-		if len(ids) == 0 {
-			ids = []string{noDevice}
-		}
-		firing, err := d.member.Fire(ctx, s, ids, d.started, now)
-		if err != nil {
-			return err
-		}
-		d.due[name] = firing.Next
-		if firing.Run != "" {
-			d.Log.Info("tick", "sweep", name, "due", firing.Tick, "run", firing.Run, "devices", len(firing.Devices))
-		}
-		if firing.Run != "" && missing != nil {
-			d.Log.Warn("some of the sweep's devices are not here", "sweep", name, "error", missing)
-		}
-		if len(firing.Skipped) > 0 {
-			d.Log.Warn("tick skipped, since the last run is still going", "sweep", name, "devices", len(firing.Skipped))
-		}
-	}
-	return nil
-}
-
-// currentHost looks again on a host without GPUs, since at boot a daemon can
-// start before the driver does.
-func (d *Daemon) currentHost() *devices.Host {
-	if len(d.host.Load().GPUs) == 0 {
-		if host := devices.Discover(); len(host.GPUs) > 0 {
-			d.host.Store(host)
-		}
-	}
-	return d.host.Load()
 }

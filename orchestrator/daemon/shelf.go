@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
@@ -31,9 +32,10 @@ type shelf struct {
 
 type shelved struct {
 	// info describes the version that was read last, and err says why that is not sweep.
-	info  os.FileInfo
-	sweep *sweep.Sweep
-	err   error
+	info      os.FileInfo
+	sweep     *sweep.Sweep
+	err       error
+	nameTaken bool
 }
 
 func (s *shelf) open() error {
@@ -81,12 +83,11 @@ func (s *shelf) refresh(all bool) (changed bool) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	files := s.list()
-	for path, file := range s.files {
+	for path := range s.files {
 		if !slices.Contains(files, path) {
 			s.log.Info("sweep file removed", "file", path)
 			delete(s.files, path)
-			// A file that lost to this one for its name gets another chance.
-			changed, all = true, all || file.sweep != nil
+			changed = true
 		}
 	}
 	for _, path := range files {
@@ -101,6 +102,12 @@ func (s *shelf) refresh(all bool) (changed bool) {
 		s.files[path], file.info, changed = file, info, true
 		s.load(path, file)
 	}
+	for _, path := range files {
+		// The file that had its name may have gone, or taken another.
+		if file := s.files[path]; changed && !all && file != nil && file.nameTaken {
+			s.load(path, file)
+		}
+	}
 	return changed
 }
 
@@ -113,8 +120,10 @@ func sameVersion(a, b os.FileInfo) bool {
 
 func (s *shelf) load(path string, file *shelved) {
 	loaded, err := sweep.Load(path)
+	file.nameTaken = false
 	for otherPath, other := range s.files {
 		if err == nil && otherPath != path && other.sweep != nil && other.sweep.Name == loaded.Name {
+			file.nameTaken = true
 			err = loaded.ErrorAt("name", fmt.Errorf("%s is also named %q; give each sweep a name of its own", otherPath, loaded.Name))
 		}
 	}
@@ -143,13 +152,18 @@ func (s *shelf) all() map[string]*sweep.Sweep {
 	return sweeps
 }
 
-func (s *shelf) offer() queue.Offer {
+// offer leaves out the sweeps that have no device on the host, so that no submission is sent here in vain.
+func (s *shelf) offer(host *devices.Host) queue.Offer {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	offer := queue.Offer{Sweeps: map[string]queue.Served{}, Broken: map[string]string{}}
+	offer := queue.Offer{Devices: host.Inventory(), Sweeps: map[string]queue.Served{}, Broken: map[string]string{}}
 	for path, file := range s.files {
 		if file.sweep != nil {
-			offer.Sweeps[file.sweep.Name] = queue.Served{File: file.sweep.File, Source: file.sweep.Source}
+			if targets, err := host.Available(file.sweep.Devices); len(targets) == 0 {
+				offer.Broken[path] = file.sweep.ErrorAt("devices", err).Error()
+			} else {
+				offer.Sweeps[file.sweep.Name] = queue.Served{File: file.sweep.File, Source: file.sweep.Source}
+			}
 		}
 		if file.err != nil {
 			offer.Broken[path] = receipts.Storable(file.err.Error())

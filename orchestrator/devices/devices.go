@@ -49,7 +49,9 @@ type Host struct {
 	// GPUs is empty, and NoGPUs says why, on a host without usable ones.
 	GPUs   []GPU
 	NoGPUs string
-	Driver string
+	// DriverDown is set if a driver is installed but does not answer.
+	DriverDown bool
+	Driver     string
 	// CUDA is the newest version that the driver supports.
 	CUDA     string
 	Warnings []string

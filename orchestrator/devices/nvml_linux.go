@@ -51,7 +51,7 @@ func (h *Host) discoverGPUs() {
 		h.NoGPUs = "no NVIDIA driver was found"
 		return
 	default:
-		h.NoGPUs = "the NVIDIA driver does not answer (" + lib.explain(code) + ")"
+		h.NoGPUs, h.DriverDown = "the NVIDIA driver does not answer ("+lib.explain(code)+")", true
 		return
 	}
 	if !lib.has("nvmlDeviceGetCount_v2") || !lib.has("nvmlDeviceGetHandleByIndex_v2") || !lib.has("nvmlDeviceGetUUID") {

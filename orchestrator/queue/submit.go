@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"time"
 
@@ -51,12 +50,9 @@ func (q *Queue) Submit(ctx context.Context, submission Submission) (run string, 
 		if waiting >= mostWaiting {
 			return userErrorf("%d runs are waiting, which is the limit; wait, or cancel some", waiting)
 		}
-		daemon, served, err := place(ctx, tx, submission)
+		daemon, err := place(ctx, tx, submission)
 		if err != nil {
 			return err
-		}
-		if err := foresee(served, submission.Request); err != nil {
-			return userErrorf("%s", err)
 		}
 		_, err = tx.Exec(ctx, `
 			insert into benchd_private.jobs (run, sweep, request, wanted_host, submitted_by, daemon) values ($1, $2, $3, nullif($4, ''), $5, $6)`,
@@ -68,8 +64,8 @@ func (q *Queue) Submit(ctx context.Context, submission Submission) (run string, 
 	})
 }
 
-func place(ctx context.Context, tx pgx.Tx, submission Submission) (daemon string, served Served, err error) {
-	err = tx.QueryRow(ctx, `
+func place(ctx context.Context, tx pgx.Tx, submission Submission) (daemon string, err error) {
+	rows, _ := tx.Query(ctx, `
 		select d.id, d.sweeps -> $1::text from benchd_private.daemons d
 		cross join lateral (
 			select count(*) filter (where j.tick is null) as submissions, count(*) as jobs
@@ -79,10 +75,22 @@ func place(ctx context.Context, tx pgx.Tx, submission Submission) (daemon string
 			-- One that is away counts only as its host's last word on what it serves.
 			and (d.id in (select id from benchd_private.live_daemons)
 				or not exists (select from benchd_private.daemons later where later.host = d.host and later.home = d.home and later.started_at > d.heartbeat_at))
-		order by d.id in (select id from benchd_private.live_daemons) desc, load.submissions, load.jobs, d.heartbeat_at desc
-		limit 1`, submission.Sweep, submission.Host).Scan(&daemon, &served)
-	if !errors.Is(err, pgx.ErrNoRows) {
-		return daemon, served, err
+		order by d.id in (select id from benchd_private.live_daemons) desc, load.submissions, load.jobs, d.heartbeat_at desc`, submission.Sweep, submission.Host)
+	candidates, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct {
+		Daemon string
+		Served Served
+	}])
+	if err != nil {
+		return "", err
+	}
+	// Hosts may have different files under one name.
+	for _, candidate := range candidates {
+		if foresee(candidate.Served, submission.Request) == nil {
+			return candidate.Daemon, nil
+		}
+	}
+	if len(candidates) > 0 {
+		return "", userErrorf("%s", foresee(candidates[0].Served, submission.Request))
 	}
 	var hosts, sweeps []string
 	err = tx.QueryRow(ctx, `select array(select host from benchd.hosts), array(select unnest(sweeps) from benchd.hosts where $1 in ('', host))`,
@@ -94,9 +102,9 @@ func place(ctx context.Context, tx pgx.Tx, submission Submission) (daemon string
 	case submission.Host != "" && !slices.Contains(hosts, submission.Host):
 		err = userErrorf("no daemon has run on the host %q; %s", submission.Host, suggest.Hint(submission.Host, hosts))
 	default:
-		err = userErrorf("no daemon there serves a sweep named %q; %s", submission.Sweep, suggest.Hint(submission.Sweep, sweeps))
+		err = userErrorf("no daemon there serves a sweep named %q (\"benchd queue\" shows broken ones); %s", submission.Sweep, suggest.Hint(submission.Sweep, sweeps))
 	}
-	return "", served, err
+	return "", err
 }
 
 // foresee gives at once the refusal that the daemon would give. It is a

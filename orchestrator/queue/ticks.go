@@ -25,7 +25,7 @@ type Firing struct {
 
 // Fire queues one run for the devices on which a tick of the sweep has come due
 // by now. However many ticks that is, and however many daemons ask, each device
-// gets one. since is when this daemon began: an earlier tick was missed, and is
+// gets one. since is when this daemon could first ask: an earlier tick was missed, and is
 // kept until it can run, where a later one is dropped if its device is still busy.
 func (m *Member) Fire(ctx context.Context, s *sweep.Sweep, devices []string, since, now time.Time) (firing Firing, err error) {
 	err = pgx.BeginFunc(ctx, m.pool, func(tx pgx.Tx) error {
@@ -34,7 +34,9 @@ func (m *Member) Fire(ctx context.Context, s *sweep.Sweep, devices []string, sin
 		rows, _ := tx.Query(ctx, `
 			insert into benchd_private.ticks (host, sweep, schedule, device, served_until)
 			select $1, $2, $3, device, $5 from unnest($4::text[]) device order by device
-			on conflict (host, sweep, schedule, device) do update set served_until = ticks.served_until
+			on conflict (host, sweep, schedule, device) do update
+			-- A clock that was once far ahead must not silence the schedule until then.
+			set served_until = case when ticks.served_until > excluded.served_until + interval '1 day' then excluded.served_until else ticks.served_until end
 			returning device, served_until`, m.Host, s.Name, s.Schedule.Text, devices, now)
 		due := map[string]time.Time{}
 		var device string
@@ -81,4 +83,10 @@ func (m *Member) Fire(ctx context.Context, s *sweep.Sweep, devices []string, sin
 		return m.deliver(ctx, tx, firing.Run, m.ID)
 	})
 	return firing, err
+}
+
+// ForgetSchedule drops the record of a schedule that the sweep no longer has.
+func (m *Member) ForgetSchedule(ctx context.Context, sweep, schedule string) error {
+	_, err := m.pool.Exec(ctx, `delete from benchd_private.ticks where (host, sweep, schedule) = ($1, $2, $3)`, m.Host, sweep, schedule)
+	return err
 }

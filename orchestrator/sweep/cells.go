@@ -141,6 +141,11 @@ func (s *Sweep) isExcluded(point map[string]string, test string) bool {
 	})
 }
 
+// LabelKeys returns those of the swept keys that the cells' labels are made of.
+func (s *Sweep) LabelKeys(swept []string) []string {
+	return slices.DeleteFunc(slices.Clone(swept), func(key string) bool { return s.label != "" && !slices.Contains(placeholders(s.label), key) })
+}
+
 func (s *Sweep) labelOf(cell Cell, swept []string) string {
 	if s.label != "" {
 		return fill(s.label, cell.Point)

@@ -73,6 +73,9 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 	return s.setAxis(key, values, 0)
 }
 
+// SameKey reports whether two keys of the command line set the same thing.
+func SameKey(a, b string) bool { return role(strings.ToLower(a)) == role(strings.ToLower(b)) }
+
 // role returns the usual name of a key that has several.
 func role(key string) string {
 	switch key {
@@ -159,7 +162,7 @@ func (s *Sweep) checkValue(key, value string) (string, error) {
 		return "", fmt.Errorf(`%q has a key of its own at the top of the file, "builds" or "model", which takes a list`, key)
 	case receipts.ClassOf(key) != receipts.Workload || key == "runner" || key == "weights":
 		return "", fmt.Errorf("%q is a condition that benchd records itself, and cannot be set", key)
-	case process.IsSecret("", value):
+	case process.IsCredential(key, value):
 		return "", fmt.Errorf("%s looks like it holds a password or a token, which would be stored in receipts", key)
 	case key == "quant" && len(s.models) > 0, key == "quant" && s.Runner == llamabench.Name:
 		// A path keeps the spelling that finds the file.
@@ -203,7 +206,7 @@ func (s *Sweep) Tag(key, value string) error {
 		slices.Contains([]string{"runner", "test", "weights"}, key), key == "model" && len(s.models) > 0,
 		s.Runner == llamabench.Name && isLlamaBenchKey(key):
 		err = fmt.Errorf("the tag %q would overwrite a condition that benchd records itself; choose another name", key)
-	case process.IsSecret("", value):
+	case process.IsCredential(key, value):
 		err = fmt.Errorf("the tag %q looks like it holds a password or a token, which would be stored in receipts", key)
 	}
 	if err != nil {

@@ -140,13 +140,23 @@ func (r *reader) usersCommand(node *yaml.Node, what string) []string {
 
 func (r *reader) arguments(node *yaml.Node, what string) (argv []string) {
 	for _, item := range r.items(node, what) {
-		argv = append(argv, r.withoutSecret(item, r.anyText(item, "an argument of "+what)))
+		argv = append(argv, r.anyText(item, "an argument of "+what))
+		r.withoutSecret(item, strings.Join(argv[max(0, len(argv)-2):], " "))
 	}
 	return argv
 }
 
 func (r *reader) withoutSecret(node *yaml.Node, text string) string {
-	if process.IsSecret("", text) {
+	flag := ""
+	for word := range strings.FieldsSeq(text) {
+		// A variable or a file that holds the secret is what the message asks for.
+		isSecret := !strings.ContainsAny(word, "$`") && process.IsCredential(flag, word)
+		if flag = ""; strings.HasPrefix(word, "-") {
+			flag = word
+		}
+		if !isSecret {
+			continue
+		}
 		r.fail(node.Line, "this looks like it holds a password or a token, and a sweep is stored with its receipts; keep the secret in a file that the program reads")
 	}
 	return text

@@ -16,6 +16,8 @@ type Question struct {
 	Base, Candidate string
 	// Self is set if a side was compared with itself.
 	Self bool
+	// CanIgnore is set if the command that asked has --ignore.
+	CanIgnore bool
 	// Settle, if set, returns the command that would decide a row, or else advice.
 	Settle func(receipts.Comparison) (command []string, advice string)
 	// Repeat is the command that gives the report again.
@@ -40,10 +42,10 @@ func Comparisons(question Question, rows []receipts.Comparison) Report {
 		for _, warning := range row.Warnings {
 			warnings.add(name, warning)
 		}
-		if note := explanation(row); note != "" && !question.Self {
+		if note := explanation(row, question.CanIgnore); note != "" && !question.Self {
 			notes.add(name, note)
 		}
-		if question.Settle != nil && (row.Verdict == receipts.Inconclusive || row.Verdict == receipts.Unreplicated) {
+		if question.Settle != nil && hasRatio(row) && (row.Verdict == receipts.Inconclusive || row.Verdict == receipts.Unreplicated) {
 			command, advice := question.Settle(row)
 			if advice != "" {
 				notes.add(name, advice)
@@ -106,9 +108,12 @@ func reach(row receipts.Comparison) float64 {
 	return 100 * (math.Sqrt((100+*row.CIHighPct)/(100+*row.CILowPct)) - 1)
 }
 
-func explanation(row receipts.Comparison) string {
+func explanation(row receipts.Comparison, canIgnore bool) string {
 	switch row.Verdict {
 	case receipts.Inconclusive:
+		if !hasRatio(row) {
+			return ""
+		}
 		if smallest := reach(row); smallest < 1000 {
 			return fmt.Sprintf("only a change of about %s%% or more could have been seen", Number(new(roundUp(max(smallest, row.MarginPct)))))
 		}
@@ -118,17 +123,22 @@ func explanation(row receipts.Comparison) string {
 	case receipts.Confounded:
 		differences := mapped(row.Differs, func(key string) string {
 			if row.BaseOnly[key] == row.CandidateOnly[key] {
-				return key + " changed during the run"
+				return key + " was not the same in all launches"
 			}
 			return fmt.Sprintf("%s is %s against %s", key, cmp.Or(shortened(key, row.CandidateOnly[key]), "unset"), cmp.Or(shortened(key, row.BaseOnly[key]), "unset"))
 		})
-		if row.BaseOnly[row.Differs[0]] == row.CandidateOnly[row.Differs[0]] {
+		if !canIgnore || row.BaseOnly[row.Differs[0]] == row.CandidateOnly[row.Differs[0]] {
 			return strings.Join(differences, ", ")
 		}
 		return strings.Join(differences, ", ") + "; to accept that, add --ignore " + strings.Join(row.Differs, ",")
 	default:
 		return ""
 	}
+}
+
+// hasRatio is false for a row that no number of launches would give an interval.
+func hasRatio(row receipts.Comparison) bool {
+	return orEmpty(row.Base) > 0 && orEmpty(row.Candidate) > 0
 }
 
 // roundUp keeps two digits at most, and never understates.
@@ -199,7 +209,7 @@ func sideNames(rows []receipts.Comparison, shown []string, side func(receipts.Co
 	return mapped(rows, func(row receipts.Comparison) string {
 		var terms []string
 		for _, key := range keys {
-			if value := side(row)[key]; value != "" && (receipts.ClassOf(key) == receipts.Workload || !slices.Contains(shown, key)) {
+			if value := side(row)[key]; value != "" && (receipts.ClassOf(key) != receipts.Build || !slices.Contains(shown, key)) {
 				terms = append(terms, key+"="+shortened(key, value))
 			}
 		}

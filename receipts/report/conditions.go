@@ -54,7 +54,12 @@ func columnsFor(sets []receipts.Conditions) (keys []string) {
 }
 
 func valuesOf(conditions receipts.Conditions, keys []string) []string {
-	return mapped(keys, func(key string) string { return shortened(key, conditions[key]) })
+	return mapped(keys, func(key string) string {
+		if (key == "gpu" || key == "gpu_uuid") && conditions["gpu_count"] == "0" {
+			return "cpu"
+		}
+		return shortened(key, conditions[key])
+	})
 }
 
 func shortened(key, value string) string {
@@ -110,7 +115,7 @@ func (r *remarks) add(row, text string) {
 func (r *remarks) list(allRows int) []string {
 	return mapped(r.order, func(text string) string {
 		switch rows := r.rows[text]; {
-		case len(rows) >= allRows:
+		case len(rows) >= allRows, slices.Equal(rows, []string{""}):
 			return text
 		case len(rows) > 3:
 			return fmt.Sprintf("%s, and %d more: %s", strings.Join(rows[:2], ", "), len(rows)-2, text)

@@ -3,6 +3,7 @@ package spool
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -71,7 +73,7 @@ func (s *Spool) writeAhead(batch receipts.Batch) (*os.File, error) {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	file, err := os.CreateTemp(s.Dir, fmt.Sprintf("%020d-*%s", time.Now().UnixNano(), aheadSuffix))
+	file, err := os.CreateTemp(s.Dir, fmt.Sprintf("%020d%s*%s", time.Now().UnixNano(), markOf(batch.Run.ID), aheadSuffix))
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +103,21 @@ func (s *Spool) deliver(ctx context.Context, batch receipts.Batch) error {
 	return s.Database.Save(ctx, batch)
 }
 
+func markOf(run string) string { return fmt.Sprintf("-%.8x-", sha256.Sum256([]byte(run))) }
+
+// Holds reports whether a batch of this run waits.
+func (s *Spool) Holds(run string) bool {
+	entries, _ := os.ReadDir(s.Dir) // then nothing waits
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		info, err := entry.Info()
+		return strings.Contains(entry.Name(), markOf(run)) && isBatch(entry.Name()) && err == nil && info.Size() > 0
+	})
+}
+
+func isBatch(name string) bool {
+	return filepath.Ext(name) == aheadSuffix || filepath.Ext(name) == waitingSuffix
+}
+
 // Flush moves the waiting batches into the database, and returns how many
 // receipts they held. A batch that is refused stays and holds up no other.
 func (s *Spool) Flush(ctx context.Context) (landed int, err error) {
@@ -110,7 +127,7 @@ func (s *Spool) Flush(ctx context.Context) (landed int, err error) {
 	}
 	for _, entry := range entries {
 		path := filepath.Join(s.Dir, entry.Name())
-		if suffix := filepath.Ext(path); suffix != aheadSuffix && suffix != waitingSuffix {
+		if !isBatch(path) {
 			continue
 		}
 		count, fault := s.flushFile(ctx, path)

@@ -4,7 +4,11 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"gonum.org/v1/gonum/stat/distuv"
@@ -257,19 +261,80 @@ func TestFalseAlarmsAcrossNights(t *testing.T) {
 			base, candidate string
 			df              float64
 		}{{"driver=d0", "driver=d1", 8}, {"run=r6", "run=r7", 9}, {"run=r2", "run=r8", 6}} {
-			student := distuv.StudentsT{Sigma: 1, Nu: c.df}
-			alarms := 0
-			for _, row := range l.delta(c.base, c.candidate) {
-				change := math.Log1p(*row.DeltaPct / 100)
-				half := (math.Log1p(*row.CIHighPct/100) - change) * student.Quantile(1-0.025) / student.Quantile(1-0.025/series)
-				if math.Abs(change) > half {
-					alarms++
-				}
-			}
+			alarms := alarmsIn(l.delta(c.base, c.candidate), c.df)
 			t.Logf("correlation %v, %s against %s: %d of %d", correlation, c.candidate, c.base, alarms, series)
 			if alarms > series*5/100 {
 				t.Errorf("correlation %v, %s against %s: %d false alarms in %d", correlation, c.candidate, c.base, alarms, series)
 			}
 		}
 	}
+}
+
+func TestACandidateThatNoLongerRunsOrOftenFailsIsFailed(t *testing.T) {
+	l := newLab(t)
+	l.run(l.cell("build=a,build_hash=1", slow...), l.cell("build=b,build_hash=2", fast...))
+	l.run(l.cell("build=b,build_hash=3", slow...))
+	wantWarning(t, l.expect(l.delta("build=a", "build=b"), "faster"), "the candidate has since been measured under another build")
+	l.run(l.cell("build=b,build_hash=4,status=failed", 0))
+	l.expect(l.delta("build=a", "build=b"), "failed")
+
+	l.run(l.cell("quant=A", slow...), l.cell("quant=B", fast...), l.cell("quant=B,status=failed", 0),
+		l.cell("quant=C", fast...), l.cell("quant=C,status=failed", 0, 0), l.cell("quant=D", 0, 0))
+	wantWarning(t, l.expect(l.delta("quant=A", "quant=B"), "faster"), "1 of the candidate's 6 launches")
+	l.expect(l.delta("quant=A", "quant=C"), "failed")
+	l.expect(l.delta("quant=A", "quant=D"), "failed")
+}
+
+// Runs of a few launches each take their values and times from recorded noise.
+// Each row is judged as a report of its own, as in TestFalseAlarmsAcrossNights.
+func TestFalseAlarmsOfRunsMadeBackToBack(t *testing.T) {
+	const trials, launches = 100, 3
+	for _, name := range []string{"idle", "busy"} {
+		content, err := os.ReadFile("../../orchestrator/abtest/testdata/" + name + ".csv")
+		if err != nil {
+			t.Fatal(err)
+		}
+		lines := strings.Split(strings.TrimSpace(string(content)), "\n")[1:]
+		for _, c := range []struct{ runs, gap int }{{3, 0}, {5, 0}, {3, 30}, {3, 100}, {5, 100}} {
+			l := newLab(t)
+			random := rand.New(rand.NewPCG(1, 2))
+			starts := make([]int, trials)
+			for i := range starts {
+				starts[i] = random.IntN(len(lines) - 2*c.runs*launches - c.gap)
+			}
+			for run := range 2 * c.runs {
+				batch, side := l.batch(receipts.SweepRun), run/c.runs
+				for trial, start := range starts {
+					for _, line := range lines[start+run*launches+side*c.gap:][:launches] {
+						fields := strings.Split(line, ",")
+						second, _ := strconv.ParseFloat(fields[0], 64)
+						value, _ := strconv.ParseFloat(fields[4], 64)
+						r := l.cell(fmt.Sprintf("model=m%d,driver=d%d", trial, side), value)[0]
+						r.Run, r.MeasuredAt = batch.Run.ID, new(time.UnixMilli(int64(second*1000)))
+						if err := r.Seal(); err != nil {
+							t.Fatal(err)
+						}
+						batch.Receipts = append(batch.Receipts, r)
+					}
+				}
+				l.save(batch)
+			}
+			alarms := alarmsIn(l.delta("driver=d0", "driver=d1"), float64(2*c.runs-2))
+			if t.Logf("%s, %+v: %d of %d", name, c, alarms, trials); alarms > trials*5/100 {
+				t.Errorf("%s, %+v: %d false alarms in %d", name, c, alarms, trials)
+			}
+		}
+	}
+}
+
+// alarmsIn counts the rows whose interval, with all of the 5% to itself, would exclude 0.
+func alarmsIn(rows []receipts.Comparison, df float64) (alarms int) {
+	student := distuv.StudentsT{Sigma: 1, Nu: df}
+	for _, row := range rows {
+		change := math.Log1p(*row.DeltaPct / 100)
+		if math.Abs(change) > (math.Log1p(*row.CIHighPct/100)-change)*student.Quantile(1-0.025)/student.Quantile(1-0.025/float64(len(rows))) {
+			alarms++
+		}
+	}
+	return alarms
 }

@@ -54,6 +54,9 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	if _, missing := os.Stat(cell.Program); err != nil && missing == nil {
 		req.warnings = append(req.warnings, err.Error()+", so its flags were assumed")
 	}
+	if isScript(cell.Program) {
+		req.warnings = append(req.warnings, "the build is a script, so build_hash does not cover the llama-bench that it starts")
+	}
 	if !strings.Contains(flags["-o"], "jsonl") {
 		req.skip = "this llama-bench cannot print JSONL; use a build from September 2024 or later"
 	}
@@ -74,6 +77,17 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 		launches = append(launches, req.launch(tests))
 	}
 	return launches
+}
+
+func isScript(program string) bool {
+	file, err := os.Open(program)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start := make([]byte, 2)
+	_, err = file.Read(start)
+	return err == nil && string(start) == "#!"
 }
 
 // decide settles the values that depend on the device and on each other.

@@ -48,13 +48,17 @@ func (r *request) read(tests []test, outcome process.Outcome) (results []runners
 	if outcome.Err == nil && unreadable != nil {
 		reason = unreadable.Error()
 	}
-	if ofOneTest {
+	// After a first row, a hang too is known not to be the whole build's.
+	if ofOneTest || outcome.TimedOut && len(results) > 0 {
 		for _, tests := range group(missing[1:]) {
 			rest = append(rest, r.launch(tests))
 		}
 		missing = missing[:1]
 	}
-	for _, t := range missing {
+	for i, t := range missing {
+		if i == 1 && outcome.TimedOut {
+			reason = "it was not reached: " + reason
+		}
 		results = append(results, runners.Failure(t.String(), outcome, reason))
 	}
 	return results, rest

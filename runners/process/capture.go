@@ -66,6 +66,15 @@ func (c *capture) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (c *capture) endsWithin(limit time.Duration) bool {
+	select {
+	case <-c.done:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
 func (c *capture) finish(deadline time.Time) (output string, cut bool) {
 	_ = c.pipe.SetReadDeadline(deadline) // fails if the pipe is read to its end already
 	<-c.done

@@ -6,18 +6,26 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 )
 
 var (
 	secretName = regexp.MustCompile(`(?i)PASSWORD|PASSWD|PASSPHRASE|SECRET|CREDENTIAL|WEBHOOK|(TOKEN|APIKEY)(_|$)|` +
 		`(^|_)(KEY|PASS|AUTH|PAT|JWT|COOKIE|DSN)(_|$)|_PWD$|^PG[A-Z]+$|^(BENCHD_DB|DATABASE_URL)$|^GIT_CONFIG_(VALUE_|PARAMETERS)`)
 	// A password in a URL, or in a connection string.
-	secretValue = regexp.MustCompile(`(?i)://[^/@\s]*:[^@\s]*@|https?://[^/@\s]+@|(password|token|secret)=`)
+	secretValue    = regexp.MustCompile(`(?i)://[^/@\s]*:[^@\s]*@|https?://[^/@\s]+@|(password|token|secret)=|\b(hf|gh[pousr])_[a-z0-9]{20,}`)
+	credentialName = regexp.MustCompile(`(?i)(token|password|passwd|secret|api[-_]?key|^-hft)$`)
 )
 
 // IsSecret reports whether a variable looks like a password or a token.
 func IsSecret(name, value string) bool {
 	return secretName.MatchString(name) || secretValue.MatchString(value)
+}
+
+// IsCredential is IsSecret for a setting or a flag and its value. It asks for
+// more, since a benchmark may well have a "key", or a number for "token".
+func IsCredential(name, value string) bool {
+	return credentialName.MatchString(name) && len(value) >= 6 && strings.ContainsFunc(value, unicode.IsLetter) || secretValue.MatchString(value)
 }
 
 // judged remembers IsSecret for each inherited variable. The patterns would

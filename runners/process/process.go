@@ -22,6 +22,11 @@ const (
 	gracePeriod = 2 * time.Second
 	// drainPeriod bounds the wait for pipes that an escaped descendant holds.
 	drainPeriod = time.Second
+	// lingerPeriod is how long after a child's exit its pipes may stay open
+	// before a descendant is taken to hold them.
+	lingerPeriod = 50 * time.Millisecond
+	// deathPeriod bounds the wait for a child that is stuck in a driver.
+	deathPeriod = 10 * time.Second
 )
 
 // A Spec says what to run.
@@ -75,11 +80,11 @@ func Run(ctx context.Context, spec Spec) Outcome {
 	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.ExtraFiles = spec.Dir, Environment(spec.Env), spec.Locks
 	group := newGroup()
-	defer group.end()
-	cmd.SysProcAttr = inGroup(group.id)
+	cmd.SysProcAttr, cmd.Env = inGroup(group.id), append(cmd.Env, group.marker)
 	outcome := Outcome{Started: time.Now()}
 	stdout, stderr, err := startCaptured(cmd, func() { stop(errFlood) })
 	if err != nil {
+		group.end(false)
 		outcome.Err = fmt.Errorf("it could not be started: %w", err)
 		return outcome
 	}
@@ -88,8 +93,17 @@ func Run(ctx context.Context, spec Spec) Outcome {
 		spec.Started(group.id)
 	}
 
-	stopped, err := supervise(ctx, cmd, group)
-	outcome.Wall = time.Since(outcome.Started)
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+	stopped := false
+	select {
+	case err = <-exited:
+		outcome.Wall = time.Since(outcome.Started)
+		group.end(!stdout.endsWithin(lingerPeriod) || !stderr.endsWithin(lingerPeriod))
+	case <-ctx.Done():
+		stopped, err = true, terminate(cmd, group, exited)
+		outcome.Wall = time.Since(outcome.Started)
+	}
 	deadline := time.Now().Add(drainPeriod)
 	outcome.Stdout, outcome.StdoutCut = stdout.finish(deadline)
 	outcome.Stderr, _ = stderr.finish(deadline)
@@ -101,7 +115,9 @@ func Run(ctx context.Context, spec Spec) Outcome {
 			outcome.Err = fmt.Errorf("it was still running after %s and was stopped", spec.Timeout)
 		}
 	}
-	if cmd.ProcessState != nil {
+	if errors.Is(err, errUndying) {
+		outcome.Err = fmt.Errorf("%w, and %w", outcome.Err, err)
+	} else if cmd.ProcessState != nil {
 		outcome.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		if usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
 			outcome.PeakResident = peakResident(usage)
@@ -112,29 +128,27 @@ func Run(ctx context.Context, spec Spec) Outcome {
 
 var (
 	errTimedOut = errors.New("timed out")
+	errUndying  = errors.New("did not end even when it was killed, as happens when a driver hangs")
 	errFlood    = fmt.Errorf("it printed more than %d MB and was stopped", floodLimit>>20)
 )
 
-// supervise waits for the child, and reports whether it had to be stopped.
-// Signals go to the whole group, because a child may be a wrapper script.
-func supervise(ctx context.Context, cmd *exec.Cmd, group *group) (stopped bool, err error) {
-	defer group.signal(syscall.SIGKILL)
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
-	select {
-	case err := <-exited:
-		return false, err
-	case <-ctx.Done():
-	}
+// terminate signals the whole group, because a child may be a wrapper script.
+func terminate(cmd *exec.Cmd, group *group, exited <-chan error) error {
 	group.signal(syscall.SIGTERM)
 	select {
 	case err := <-exited:
-		return true, err
+		group.end(true)
+		return err
 	case <-time.After(gracePeriod):
 	}
-	group.signal(syscall.SIGKILL)
-	_ = cmd.Process.Kill() // in case it has left the group
-	return true, <-exited
+	group.end(true)
+	_ = cmd.Process.Kill() // it may have left the group and dropped the marker
+	select {
+	case err := <-exited:
+		return err
+	case <-time.After(deathPeriod):
+		return errUndying
+	}
 }
 
 func describeExit(err error) error {
