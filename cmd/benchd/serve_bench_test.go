@@ -61,7 +61,7 @@ func BenchmarkDaemon(b *testing.B) {
 	d.write("hold", "")
 	launch()
 	time.Sleep(time.Second)
-	b.ReportMetric(daemon.percentOfACore(30*time.Second), "sampling-8-GPUs-%core")
+	b.ReportMetric(daemon.percentOfACore(30*time.Second), "in-all-while-sampling-8-GPUs-%core")
 	b.ReportMetric(daemon.statusMB("VmHWM"), "resident-MB")
 
 	daemon.signal(syscall.SIGKILL).wait(-1)

@@ -13,7 +13,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 )
 
-const sampleInterval = 100 * time.Millisecond
+const sampleInterval = 250 * time.Millisecond
 
 // Settle waits until the target's GPUs have no other process and are no warmer
 // than maxC, but no longer than patience. It says what was still amiss, or
@@ -95,14 +95,13 @@ func (h *Host) Watch(target Target) *Watch {
 		if len(w.gpus) == 0 {
 			return
 		}
-		ticker := time.NewTicker(sampleInterval)
-		defer ticker.Stop()
 		for last := false; ; {
 			if w.sample(); last {
 				return
 			}
+			// Waking costs more than asking, so the watches of all GPUs wake together.
 			select {
-			case <-ticker.C:
+			case <-time.After(time.Until(time.Now().Truncate(sampleInterval).Add(sampleInterval))):
 			case <-w.stop:
 				last = true
 			}
@@ -205,7 +204,7 @@ func (t Telemetry) Joules() *float64 {
 // JoulesBetween returns the energy of a part of the launch, or nil if that is
 // too short for the sampling to resolve.
 func (t Telemetry) JoulesBetween(from, to time.Time) *float64 {
-	if len(t.energy) < 2 || to.Sub(from) < 5*sampleInterval {
+	if len(t.energy) < 2 || to.Sub(from) < 2*sampleInterval {
 		return nil
 	}
 	at := func(moment time.Time) float64 {
