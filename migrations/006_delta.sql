@@ -250,6 +250,13 @@ begin
         raise invalid_parameter_value using message = format('there is no condition "%s" to ignore; the nearest keys are: %s',
             unknown, benchd_private.nearest_words(unknown, array(select key::text from benchd_private.condition_keys)));
     end if;
+    -- A key that only one side names pairs each of its values with every other.
+    if (select sum(b.arms * c.arms)
+        from (select workload_key, count(distinct series) as arms from unnest(sides.bases) group by 1) b
+        join (select workload_key, count(distinct series) as arms from unnest(sides.candidates) group by 1) c using (workload_key)) > 50000
+    then
+        raise invalid_parameter_value using message = 'the sides make more than 50000 pairs of series; narrow both with --where';
+    end if;
     return query
     with paired as materialized (
         select p as pair,

@@ -43,7 +43,7 @@ func columnsFor(sets []receipts.Conditions) (keys []string) {
 		}
 	}
 	for _, key := range varying {
-		if with := append(slices.Clone(keys), key); distinct(with) > distinct(keys) || key == "build" {
+		if with := append(slices.Clone(keys), key); distinct(with) > distinct(keys) || key == "build" || key == "gpu" {
 			keys = with
 		}
 	}

@@ -338,3 +338,14 @@ func alarmsIn(rows []receipts.Comparison, df float64) (alarms int) {
 	}
 	return alarms
 }
+
+func TestARunawayNumberOfPairsIsRefused(t *testing.T) {
+	l := newLab(t)
+	var cells [][]receipts.Receipt
+	for i := range 500 {
+		cells = append(cells, l.cell(fmt.Sprintf("model=m%d-%d", i%2, i), 1))
+	}
+	l.run(cells...)
+	_, err := l.Delta(t.Context(), store.DeltaQuery{Base: selector(t, "model=m0*"), Candidate: selector(t, "model=m1*")})
+	wantError(t, err, "more than 50000 pairs")
+}
