@@ -45,7 +45,7 @@ and the refs of its repository.`,
 				return usageErrorf("usage: %s", cmd.UseLine())
 			case isAB && cmd.Flags().Changed("rounds"):
 				return usageErrorf("an A/B has no fixed rounds; use --max-rounds")
-			case len(ab.failOn) > 0 && !(isAB && wait):
+			case len(ab.failOn) > 0 && (!isAB || !wait):
 				return usageErrorf("--fail-on needs verdicts to look at: give two sides, and --wait")
 			case isAB:
 				request.AB = queue.ABOf(contest)
