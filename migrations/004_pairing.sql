@@ -24,6 +24,8 @@ create type benchd_private.point as (
     reason       text,
     -- It failed before its program had named its tests.
     blind        boolean,
+    -- The conditions that only its program's output told.
+    printed      text[],
     -- The row of ab's report that rests on exactly these receipts, and on which side.
     ab_position  integer,
     ab_candidate boolean
@@ -92,7 +94,8 @@ begin
                    sum(ln(r.value) order by r.id) filter (where r.status = 'ok' and r.value > 0) as log_total,
                    coalesce(array_agg(r.id order by r.id) filter (where r.status = 'ok'), array_agg(r.id order by r.id)) as ids,
                    min(min(r.status || coalesce(': ' || r.reason, '')) filter (where r.status <> 'ok')) over in_run as reason,
-                   bool_and(coalesce(r.observations ? 'tests_unknown', false)) as blind
+                   bool_and(coalesce(r.observations ? 'tests_unknown', false)) as blind,
+                   max(r.observations ->> 'printed') as printed
             from benchd_private.receipts r
             where (%s) and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)
               -- A try that was made again is no failure of what it measured.
@@ -110,7 +113,9 @@ begin
             w.series, g.workload_id, g.context_id, g.run_id, run.kind, coalesce(g.at, run.started_at), w.key, c.key,
             g.n_ok, g.n_not_ok,
             case when g.least = g.most then g.least when g.least > 0 then exp(g.log_total / g.n_ok) else g.total / g.n_ok end,
-            coalesce(g.least > 0, false), g.ids, g.reason, g.blind, v.position, v.candidate_receipts @> g.ids)::benchd_private.point)
+            coalesce(g.least > 0, false), g.ids, g.reason, g.blind,
+            case when g.printed is null then '{}' else array(select jsonb_array_elements_text(g.printed::jsonb)) end,
+            v.position, v.candidate_receipts @> g.ids)::benchd_private.point)
         from grouped g
         join workloads w on w.id = g.workload_id
         join contexts c on c.id = g.context_id
@@ -120,6 +125,9 @@ begin
         left join benchd_private.verdicts v on v.run_id = g.run_id and (
             g.ids in (v.base_receipts, v.candidate_receipts)
             or v.comparison ->> 'verdict' in ('failed', 'unmatched', 'confounded') and (g.ids <@ v.base_receipts or g.ids <@ v.candidate_receipts))
+            -- A verdict of failed rests on the failures too.
+            and not (v.comparison ->> 'verdict' = 'failed' and exists (
+                select from benchd_private.receipts r join benchd_private.standing_retractions x on x.receipt_id = r.id where r.run_id = g.run_id))
         where g.n_ok > 0 or not g.run_has_ok
     $query$, predicate) using free into points;
     return coalesce(points, '{}');
@@ -196,8 +204,8 @@ begin
             from (values (own, true), (other, false)) as side (points, is_own), unnest(side.points) p,
                  benchd_private.workloads w, benchd_private.workloads failed
             where not p.blind and w.id = p.workload_id and failed.id = failure.workload_id
-              and case when side.is_own then w.significant @> failed.significant and w.lane = failed.lane
-                       else w.significant - free @> failed.significant - free end
+              and w.significant - free @> failed.significant - free and w.significant - free - p.printed <@ failed.significant
+              and (not side.is_own or w.lane = failed.lane and w.significant @> failed.significant and w.significant - p.printed <@ failed.significant)
             order by p.workload_key, side.is_own desc
         loop
             copy := failure;
@@ -230,13 +238,14 @@ $$;
 
 -- Chooses one point from each of two series: the newest run that holds both,
 -- else the runs on either side of the newest change from one to the other.
--- The points are newest first. If the candidate no longer runs, that is the
+-- The points are newest first. If the candidate now fails, that is the
 -- answer, whatever it measured before.
 -- +goose StatementBegin
 create function benchd_private.choose(bases benchd_private.point[], candidates benchd_private.point[], free text[])
 returns benchd_private.pair language plpgsql stable as $$
 declare
-    usable constant benchd_private.point[] := case when (candidates[1]).n_ok = 0 then candidates[1:1] else candidates end;
+    usable constant benchd_private.point[] :=
+        case when (candidates[1]).n_ok = 0 or (candidates[1]).n_not_ok >= 2 then candidates[1:1] else candidates end;
     chosen record;
     exact boolean;
 begin

@@ -91,7 +91,8 @@ end $$;
 
 -- The warnings that come of how the question was put, which a stored verdict cannot hold.
 -- +goose StatementBegin
-create function benchd_private.with_question_warnings(shown benchd.comparison, pair benchd_private.pair, ignored text[])
+create function benchd_private.with_question_warnings(shown benchd.comparison, pair benchd_private.pair, ignored text[],
+    candidate_runs integer[])
 returns benchd.comparison language plpgsql stable as $$
 begin
     shown.warnings := shown.warnings || array(
@@ -101,7 +102,11 @@ begin
         union all
         select format('the %s has since been measured under another build or environment; choose those runs with --where', side)
         from (values (pair.base, pair.base_points[1], 'base'), (pair.candidate, pair.candidate_points[1], 'candidate')) as sides (used, newest, side)
-        where (newest).run_id <> (used).run_id and (newest).context_id <> (used).context_id and (newest).n_ok > 0);
+        where (newest).run_id <> (used).run_id and (newest).context_id <> (used).context_id and (newest).n_ok > 0
+        union all
+        select 'a newer run of both sides has this test for the base only, so the row is from an older one'
+        where (pair.base_points[1]).run_id = any(candidate_runs) and (pair.base_points[1]).at > (pair.candidate_points[1]).at
+          and (pair.base_points[1]).run_id <> (pair.candidate_points[1]).run_id);
     return shown;
 end $$;
 -- +goose StatementEnd
@@ -131,7 +136,8 @@ begin
         into shown.base, shown.candidate, shown.delta, shown.n_base, shown.n_candidate, shown.peak_mem_delta_gb,
              shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.verdict, shown.warnings, shown.differs;
     end if;
-    if stored.verdict in ('same', 'faster', 'slower', 'inconclusive') and (base.ab_candidate or shown.margin_pct <> stored.margin_pct) then
+    if not (base.ab_candidate and shown.verdict = 'failed') and stored.verdict in ('same', 'faster', 'slower', 'inconclusive')
+       and (base.ab_candidate or shown.margin_pct <> stored.margin_pct) then
         shown.verdict := benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.margin_pct, shown.better);
     end if;
     if report_rows > kept.report_rows then
@@ -183,8 +189,8 @@ begin
         when differs <> '{}' then 'confounded'
         -- The rule of ab, which one mishap does not trip.
         when candidate.n_ok = 0 or candidate.n_not_ok >= 2 + 2 * base.n_not_ok then 'failed'
-        when half_width is null and (base.positive and candidate.positive or base.n_ok + candidate.n_ok = 2) then 'unreplicated'
         when base.positive and candidate.value <= 0 and shown.better = 'higher' then 'failed'
+        when half_width is null and (base.positive and candidate.positive or base.n_ok + candidate.n_ok = 2) then 'unreplicated'
         else benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better) end;
 
     select max(peak_mem_gb) filter (where id = any(candidate.ids)) - max(peak_mem_gb) filter (where id = any(base.ids))
@@ -279,7 +285,8 @@ begin
         from estimated left join critical on critical.df = (estimate).df
     ), settled as materialized (
         select benchd_private.with_question_warnings(
-            case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored) as shown
+            case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored,
+            (select array_agg(distinct p.run_id) from unnest(sides.candidates) p)) as shown
         from described, report
     )
     select (shown).* from settled

@@ -58,9 +58,8 @@ func (b *Bench) AB(ctx context.Context, s *sweep.Sweep, contest Contest, options
 	if err != nil {
 		return ABOutcome{}, err
 	}
-	var launches []*Launch
 	for _, m := range matches {
-		launches = append(launches, m[:]...)
+		e.launches = append(e.launches, m[:]...)
 	}
 	if err := e.store(ctx, receipts.Batch{}); err != nil {
 		return ABOutcome{}, err
@@ -73,27 +72,27 @@ func (b *Bench) AB(ctx context.Context, s *sweep.Sweep, contest Contest, options
 			options.BetweenRounds(ctx)
 		}
 		round = turn.Round
-		left := e.clock.expected(launches) / time.Duration(len(matches)) * time.Duration(turn.Open*(contest.Rule.MaxRounds-round+1))
+		left := e.clock.expected(e.launches) / time.Duration(len(matches)) * time.Duration(turn.Open*(contest.Rule.MaxRounds-round+1))
 		if contest.Budget > 0 && !e.isDone(pair[0], round) && !e.isDone(pair[1], round) {
 			unspent := contest.Budget - time.Since(began)
 			if left = min(left, unspent); e.clock.expected(pair[:]) > unspent {
 				return nil, nil, errOutOfBudget
 			}
 		}
-		err = e.takeTurn(ctx, pair, turn, left, launches)
+		err = e.takeTurn(ctx, pair, turn, left)
 		return e.rowsOf(pair[0], pair[1], round), e.rowsOf(pair[1], pair[0], round), err
 	})
 	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
 	if outcome.OutOfBudget {
 		stopped = nil
 	}
-	unmeasured := slices.DeleteFunc(slices.Clone(launches), func(l *Launch) bool { return len(e.resultsOf(l, 0)) > 0 })
+	unmeasured := slices.DeleteFunc(slices.Clone(e.launches), func(l *Launch) bool { return len(e.resultsOf(l, 0)) > 0 })
 	warnings := slices.Concat(leftOut("for want of a partner on the other side", alone), leftOut("since it ended before their turn", unmeasured))
 	for i := range findings {
 		findings[i].Comparison.Warnings = append(findings[i].Comparison.Warnings, warnings...)
 		outcome.Comparisons = append(outcome.Comparisons, findings[i].Comparison)
 	}
-	outcome.Outcome, err = e.finish(ctx, launches, findings, stopped)
+	outcome.Outcome, err = e.finish(ctx, findings, stopped)
 	return outcome, err
 }
 
@@ -124,21 +123,20 @@ func leftOut(why string, launches []*Launch) []string {
 	return []string{"the A/B left these out, " + why + ": " + strings.Join(names, ", ")}
 }
 
-func (e *execution) takeTurn(ctx context.Context, pair match, turn abtest.Turn, left time.Duration, launches []*Launch) (err error) {
+func (e *execution) takeTurn(ctx context.Context, pair match, turn abtest.Turn, left time.Duration) error {
 	if turn.CandidateFirst {
 		slices.Reverse(pair[:])
 	}
-	var blind []blindFailure
 	for _, launch := range pair {
-		if err == nil && !e.isDone(launch, turn.Round) {
-			e.Observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: e.run.Rounds, Left: left, AtMost: true})
-			var failures []blindFailure
-			failures, err = e.measure(ctx, launch, turn.Round)
-			blind = append(blind, failures...)
+		if e.isDone(launch, turn.Round) {
+			continue
+		}
+		e.Observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: e.run.Rounds, Left: left, AtMost: true})
+		if err := e.measure(ctx, launch, turn.Round); err != nil {
+			return err
 		}
 	}
-	// The partner comes first, so that among equally alike launches it is the example.
-	return errors.Join(err, e.attribute(ctx, blind, slices.Concat(pair[:], launches)))
+	return nil
 }
 
 func (e *execution) rowsOf(launch, partner *Launch, round int) (rows []abtest.Result) {

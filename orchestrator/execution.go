@@ -23,6 +23,8 @@ type execution struct {
 	// random is seeded by the run's ID, so a run that is taken up again keeps its order.
 	random *rand.Rand
 	clock  *clock
+	// launches are those of one round.
+	launches []*Launch
 
 	mutex sync.Mutex
 	// kept holds the receipts by the key of their launch.
@@ -99,14 +101,14 @@ func (e *execution) isDone(launch *Launch, round int) bool {
 }
 
 // finish records the end of the run. stopped is what ended it early, if anything.
-func (e *execution) finish(ctx context.Context, launches []*Launch, findings []receipts.Finding, stopped error) (Outcome, error) {
+func (e *execution) finish(ctx context.Context, findings []receipts.Finding, stopped error) (Outcome, error) {
 	var err error
 	if !errors.Is(stopped, ErrSuspended) {
 		e.run.FinishedAt, e.run.Interrupted = new(time.Now()), stopped != nil
 		err = e.store(ctx, receipts.Batch{Findings: findings})
 	}
 	outcome := Outcome{Run: e.run}
-	for _, launch := range launches {
+	for _, launch := range e.launches {
 		outcome.Receipts = append(outcome.Receipts, e.resultsOf(launch, 0)...)
 	}
 	return outcome, errors.Join(stopped, err)

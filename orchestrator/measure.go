@@ -14,29 +14,21 @@ import (
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
-// A blindFailure is one of a program that names its own tests, and failed
-// before it had. It is held back until a like launch has shown what they are,
-// so that it lands in the series that it belongs to.
-type blindFailure struct {
-	launch  *Launch
-	receipt receipts.Receipt
-}
-
 // measure makes and stores a launch's receipts for one round. An error is the
 // end of ctx, or a fault of benchd's own that must stop the run.
-func (e *execution) measure(ctx context.Context, launch *Launch, round int) (blind []blindFailure, err error) {
+func (e *execution) measure(ctx context.Context, launch *Launch, round int) error {
 	if e.isDone(launch, round) {
-		return nil, nil
+		return nil
 	}
 	started := time.Now()
 	steps := []runners.Launch{launch.Launch}
 	for retries := 0; len(steps) > 0; {
 		if ctx.Err() != nil {
-			return blind, context.Cause(ctx)
+			return context.Cause(ctx)
 		}
 		try, err := e.try(ctx, launch, steps[0], round)
 		if err != nil {
-			return blind, err
+			return err
 		}
 		if try.disturbance != "" && retries < e.sweep.Quiet.Retries && ctx.Err() == nil {
 			retries++
@@ -44,9 +36,8 @@ func (e *execution) measure(ctx context.Context, launch *Launch, round int) (bli
 		} else {
 			steps = slices.Concat(steps[1:], try.rest)
 		}
-		if len(try.receipts) == 1 && try.isBlind() {
-			blind = append(blind, blindFailure{launch, try.receipts[0]})
-			continue
+		if len(launch.Tests) == 0 {
+			try.receipts = e.attributed(launch, try.receipts)
 		}
 		// A run that is taken up again may hold some of these tests already.
 		earlier := e.resultsOf(launch, round)
@@ -54,25 +45,19 @@ func (e *execution) measure(ctx context.Context, launch *Launch, round int) (bli
 			return slices.ContainsFunc(earlier, func(other receipts.Receipt) bool { return other.Conditions["test"] == r.Conditions["test"] })
 		})
 		if err := e.keep(ctx, launch, made); err != nil {
-			return blind, err
+			return err
 		}
 	}
 	e.clock.record(launch, time.Since(started))
-	return blind, context.Cause(ctx)
+	return context.Cause(ctx)
 }
 
 // An attempt is one process, or the finding that none can be started.
 type attempt struct {
-	step     runners.Launch
 	receipts []receipts.Receipt
 	rest     []runners.Launch
 	// disturbance says what happened to the GPU meanwhile, if anything.
 	disturbance string
-}
-
-func (a *attempt) isBlind() bool {
-	r := a.receipts[0]
-	return len(a.step.Tests) == 0 && r.Metric == "" && r.Conditions["test"] == a.step.Conditions["test"] && r.Value == nil && !wasRetried(r)
 }
 
 // setAside keeps a disturbed try out of the statistics.
@@ -117,7 +102,7 @@ func (e *execution) try(ctx context.Context, launch *Launch, step runners.Launch
 	if after, _, _ := e.identify(ctx, launch); !maps.Equal(after, files) && ctx.Err() == nil {
 		invalid = "its files changed while it ran: " + strings.Join(receipts.Varying(files, after), ", ")
 	}
-	return &attempt{step: step, rest: rest, disturbance: ran.disturbance(), receipts: e.receiptsOf(template, results, ran, invalid)}, nil
+	return &attempt{rest: rest, disturbance: ran.disturbance(), receipts: e.receiptsOf(template, results, ran, invalid)}, nil
 }
 
 // replaced says which files are not those that the launch was first measured
@@ -143,7 +128,7 @@ func (e *execution) unlaunched(step runners.Launch, template receipts.Receipt, s
 	if len(tests) == 0 {
 		tests = []string{template.Conditions["test"]}
 	}
-	made := &attempt{step: step}
+	made := &attempt{}
 	for _, test := range tests {
 		r := template
 		r.Conditions = e.withLearned(template.Conditions.With(), false)
@@ -185,42 +170,4 @@ func (e *execution) launch(ctx context.Context, launch *Launch, step runners.Lau
 	})
 	ran.telemetry, ran.onGPU = watch.Stop(), len(launch.Target.GPUs) > 0
 	return ran, nil
-}
-
-// attribute stores blind failures under the tests of the most alike launch
-// that has worked, which may be their own in another round.
-func (e *execution) attribute(ctx context.Context, failures []blindFailure, launches []*Launch) error {
-	for _, failure := range failures {
-		var example *Launch
-		var worked []receipts.Receipt
-		for _, other := range launches {
-			results := slices.DeleteFunc(e.resultsOf(other, 0), func(r receipts.Receipt) bool { return r.Value == nil })
-			if len(results) > 0 && (example == nil || distance(other, failure.launch) < distance(example, failure.launch)) {
-				example, worked = other, results
-			}
-		}
-		made := map[string]receipts.Receipt{}
-		for _, like := range worked {
-			r := failure.receipt
-			r.Metric, r.Better, r.Conditions = like.Metric, like.Better, printedBy(example, like).With(r.Conditions)
-			made[rowOf(example, like)] = r
-		}
-		if len(made) == 0 {
-			failure.receipt.Observations[observedBlind] = true
-			made[""] = failure.receipt
-		}
-		var ordered []receipts.Receipt
-		for _, row := range slices.Sorted(maps.Keys(made)) {
-			ordered = append(ordered, made[row])
-		}
-		if err := e.keep(ctx, failure.launch, ordered); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// distance counts the settings in which two launches differ. Their builds matter least.
-func distance(a, b *Launch) int {
-	return len(receipts.Varying(a.Cell.Point, b.Cell.Point)) + 2*len(receipts.Varying(a.Conditions, b.Conditions))
 }

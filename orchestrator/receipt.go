@@ -16,12 +16,13 @@ import (
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
-// Observations that benchd itself reads back when it takes a run up again.
+// Observations that benchd itself reads back, to take a run up again or to pair it.
 const (
 	observedLaunch  = "launch"
 	observedRetried = "retried"
 	observedBlind   = "tests_unknown"
 	observedWall    = "wall_seconds"
+	observedPrinted = "printed"
 	observedRef     = "ref"
 	observedCommit  = "full_commit"
 )

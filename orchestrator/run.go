@@ -2,7 +2,6 @@ package orchestrator
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +21,7 @@ func (b *Bench) Run(ctx context.Context, s *sweep.Sweep, options Options) (Outco
 	if err != nil {
 		return Outcome{}, err
 	}
-	e.run.LabelKeys = labelKeys(s, plan)
+	e.launches, e.run.LabelKeys = plan.Launches, labelKeys(s, plan)
 	err = e.store(ctx, receipts.Batch{})
 	for round := 1; round <= s.Rounds && err == nil; round++ {
 		if options.BetweenRounds != nil {
@@ -30,7 +29,7 @@ func (b *Bench) Run(ctx context.Context, s *sweep.Sweep, options Options) (Outco
 		}
 		err = e.round(ctx, plan, round)
 	}
-	return e.finish(ctx, plan.Launches, nil, err)
+	return e.finish(ctx, nil, err)
 }
 
 // round launches every cell once. GPUs work side by side, and wait for each
@@ -43,10 +42,8 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	lanes := e.lanes(plan, order)
-	blind := make([][]blindFailure, len(lanes))
 	var workers sync.WaitGroup
-	for i, lane := range lanes {
+	for _, lane := range e.lanes(plan, order) {
 		workers.Go(func() {
 			for at, launch := range lane {
 				if e.isDone(launch, round) {
@@ -54,8 +51,7 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 				}
 				left := e.clock.expected(lane[at:]) + time.Duration(e.run.Rounds-round)*e.clock.expected(lane)
 				e.Observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: e.run.Rounds, Left: left})
-				failures, err := e.measure(ctx, launch, round)
-				if blind[i] = append(blind[i], failures...); err != nil {
+				if err := e.measure(ctx, launch, round); err != nil {
 					stop(err)
 					return
 				}
@@ -63,7 +59,7 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 		})
 	}
 	workers.Wait()
-	return errors.Join(context.Cause(ctx), e.attribute(ctx, slices.Concat(blind...), plan.Launches))
+	return context.Cause(ctx)
 }
 
 // lanes splits a round into the parts that can run at the same time.

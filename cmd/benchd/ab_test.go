@@ -222,3 +222,39 @@ func TestTheCommandThatSettlesItKeepsAVariablesCase(t *testing.T) {
 		t.Errorf("%s gives %s", command, settled)
 	}
 }
+
+func TestAFailureCountsForItsOwnCellAndTest(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("a", steady("100")+`echo '{"test": "b", "value": 1}'`)
+	d.write("b", d.read("a"))
+	d.write("s.yaml", `{runner: command, builds: {a: ./a, b: ./b}, command: ["{build}"], matrix: {size: 1}}`)
+	d.write("other.yaml", `{runner: command, rounds: 1, builds: {a: "false", b: "false"}, command: ["{build}"]}`)
+	d.run(0, "run", "s.yaml")
+	d.run(1, "run", "other.yaml")
+	d.expect("select verdict, count(*) from delta('build=a', 'build=b') group by 1 order by 1", "same,2 unmatched,1")
+
+	d.write("b", steady("100"))
+	d.run(0, "run", "s.yaml")
+	d.run(0, "delta", "build=a", "build=b").says("has this test for the base only")
+
+	d.write("b", `#!/bin/sh
+echo '{"test": "a", "status": "failed", "reason": "out of memory"}'; echo '{"test": "b", "value": 1}'`)
+	d.run(1, "run", "s.yaml", "--rounds", "1")
+	d.expect("select test, verdict = 'failed' from delta('build=a', 'build=b', 'size=1') order by 1", "a,true b,false")
+	d.run(3, "ab", "s.yaml", "build=a", "build=b", "--fail-on", "failed").says("out of memory")
+}
+
+func TestAFlakyBuildFailsWhicheverWayItIsAsked(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("good", steady("100"))
+	d.write("flaky", steady("100")+"echo >>count; [ $(($(wc -l <count) % 2)) = 1 ]\n")
+	d.write("s.yaml", `{runner: command, builds: {good: ./good, flaky: ./flaky}, command: ["{build}"]}`)
+	d.run(1, "ab", "s.yaml", "build=flaky", "build=good")
+	wantVerdicts(t, d.verdicts(0, "delta", "build=good", "build=flaky"), "failed")
+	d.write("count", "")
+	run := *d.verdicts(3, "ab", "s.yaml", "build=good", "build=flaky", "--fail-on", "failed")[0].BaseRun
+	d.run(0, "retract", "status=failed", "--reason", "the disk was full")
+	wantVerdicts(t, d.verdicts(0, "delta", "build=good", "build=flaky", "--where", "run="+run), "unreplicated")
+}

@@ -81,7 +81,7 @@ type trial struct {
 func (t *trial) record(turn Turn, base, candidate []Result, whole bool) {
 	rows := t.rows[turn.Match]
 	taken := map[*row]*[2]*Result{}
-	for side, results := range [][]Result{base, candidate} {
+	for side, results := range [][]Result{spread(base, candidate), spread(candidate, base)} {
 		for _, result := range results {
 			at := slices.IndexFunc(rows, func(r *row) bool { return r.name == result.Row })
 			if at < 0 {
@@ -101,6 +101,21 @@ func (t *trial) record(turn Turn, base, candidate []Result, whole bool) {
 		rows = slices.DeleteFunc(rows, func(r *row) bool { return r.name == "" })
 	}
 	t.rows[turn.Match] = rows
+}
+
+// spread makes a failure that never learned its tests one of each of its partner's.
+func spread(own, partner []Result) []Result {
+	if len(own) != 1 || own[0].Row != "" || len(partner) == 0 {
+		return own
+	}
+	failures := make([]Result, len(partner))
+	for i, like := range partner {
+		failures[i] = own[0]
+		failures[i].Row, failures[i].Receipt.Metric, failures[i].Receipt.Better = like.Row, like.Receipt.Metric, like.Receipt.Better
+		failures[i].Receipt.Conditions = own[0].Receipt.Conditions.With()
+		failures[i].Receipt.Conditions.Set("test", like.Receipt.Conditions["test"])
+	}
+	return failures
 }
 
 func (t *trial) alpha() float64 {
