@@ -44,7 +44,8 @@ func resultLines(output string) []string {
 	if json.Valid([]byte(output)) {
 		return []string{output}
 	}
-	return strings.Split(output, "\n")
+	// A progress bar ends its lines with a bare carriage return.
+	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(output), "\n")
 }
 
 func readLine(line string) (_ receipts.Receipt, isResult bool, _ error) {

@@ -21,6 +21,7 @@ func TestWhatACommandPrints(t *testing.T) {
 		`{"status": "skipped", "reason": "too big"}`:                       "skipped too big",
 		`{"value": 1, "conditions": {"size": 8}}`:                          "invalid the command was given size=4 and reported 8",
 		`{"value": 1, "metrc": "x"}`:                                       `did you mean "metric"?`,
+		"50%\r100%\r{\"value\": 3}\r":                                      "3 [] map[]",
 		"412.7":                                                            "printed no result",
 		"ok\n{\"value\": NaN}":                                             "line 2: it is not valid JSON",
 		`{"value": "1,5"}`:                                                 `line 1: "value" cannot be a JSON string`,
