@@ -62,15 +62,16 @@ select j.run, j.sweep,
        case when j.tick is not null then 'tick' when j.request ? 'ab' then 'ab' else 'submission' end as kind,
        case when j.finished_at is not null then j.state
             when j.cancelling then 'cancelling'
-            when not exists (select from benchd_private.live_daemons live where live.id = j.daemon) then 'stalled'
+            when live.id is null then 'stalled'
             else j.state end as state,
        d.host, j.devices, j.tick, j.submitted_by, j.submitted_at, j.started_at, j.finished_at,
-       case when j.finished_at is null and not exists (select from benchd_private.live_daemons live where live.id = j.daemon)
+       case when j.finished_at is null and live.id is null
             then 'waiting for a daemon with this sweep' || case when j.state = 'running' then ', its devices and the home ' || d.home else '' end
             else j.progress end as progress,
        j.error, j.request
 from benchd_private.jobs j
-join benchd_private.daemons d on d.id = j.daemon;
+join benchd_private.daemons d on d.id = j.daemon
+left join benchd_private.live_daemons live on live.id = j.daemon;
 
 create view benchd.hosts as
 select distinct on (d.host)

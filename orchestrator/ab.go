@@ -214,17 +214,17 @@ func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest 
 	for _, launch := range plans[1].Launches {
 		candidates[place(launch)] = launch
 	}
+	paired := map[*Launch]bool{}
 	for _, base := range plans[0].Launches {
 		if candidate := candidates[place(base)]; candidate != nil {
 			matches = append(matches, match{base, candidate})
+			paired[base], paired[candidate] = true, true
 		}
 	}
 	if len(matches) == 0 {
 		return nil, nil, &sweep.Error{Message: "no cell of the base has a partner in the candidate; name the same keys on both sides, with one device each"}
 	}
-	alone = slices.DeleteFunc(slices.Concat(plans[0].Launches, plans[1].Launches), func(l *Launch) bool {
-		return slices.ContainsFunc(matches, func(m match) bool { return m[0] == l || m[1] == l })
-	})
+	alone = slices.DeleteFunc(slices.Concat(plans[0].Launches, plans[1].Launches), func(l *Launch) bool { return paired[l] })
 	for _, m := range matches {
 		if err := e.tellApart(ctx, m, contest); err != nil {
 			return nil, nil, err

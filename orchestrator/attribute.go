@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/benchd-dev/benchd/receipts"
@@ -47,16 +48,18 @@ func withPrintedKeys(launch *Launch, r receipts.Receipt) receipts.Receipt {
 // mostAlike returns the nearest launch, which may be this one, that has results
 // for the test, or with "" for any.
 func (e *execution) mostAlike(launch *Launch, test string) (example *Launch, worked []receipts.Receipt) {
-	// Builds matter least, since they are meant to do the same work.
-	distance := func(other *Launch) int {
-		return len(receipts.Varying(launch.Cell.Point, other.Cell.Point)) + 2*len(receipts.Varying(launch.Conditions, other.Conditions))
-	}
+	least := math.MaxInt
 	for _, other := range e.launches {
+		// Builds matter least, since they are meant to do the same work.
+		distance := len(receipts.Varying(launch.Cell.Point, other.Cell.Point)) + 2*len(receipts.Varying(launch.Conditions, other.Conditions))
+		if distance >= least {
+			continue
+		}
 		results := slices.DeleteFunc(e.resultsOf(other, 0), func(r receipts.Receipt) bool {
 			return r.Value == nil || test != "" && r.Conditions["test"] != test
 		})
-		if len(results) > 0 && (example == nil || distance(other) < distance(example)) {
-			example, worked = other, results
+		if len(results) > 0 {
+			example, worked, least = other, results, distance
 		}
 	}
 	return example, worked

@@ -76,8 +76,8 @@ var ErrSuspended = errors.New("suspended")
 // An Outcome is what a run or an A/B measured, whole or not.
 type Outcome struct {
 	Run receipts.Run
-	// Receipts are in the order of the plan, without their raw output and
-	// without the tries that were made again.
+	// Receipts come cell by cell, without their raw output and without the
+	// tries that were made again.
 	Receipts []receipts.Receipt
 }
 

@@ -14,12 +14,10 @@ import (
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
-// measure makes and stores a launch's receipts for one round. An error is the
-// end of ctx, or a fault of benchd's own that must stop the run.
+// measure makes and stores a launch's receipts for a round in which it is not
+// done yet. An error is the end of ctx, or a fault of benchd's own that must
+// stop the run.
 func (e *execution) measure(ctx context.Context, launch *Launch, round int) error {
-	if e.isDone(launch, round) {
-		return nil
-	}
 	started := time.Now()
 	steps := []runners.Launch{launch.Launch}
 	for retries := 0; len(steps) > 0; {

@@ -33,8 +33,11 @@ func (d *Daemon) keepOriginal(run string, s *sweep.Sweep) error {
 
 // sweepFor returns nil if the daemon has no such sweep.
 func (d *Daemon) sweepFor(run, name string, started bool) *sweep.Sweep {
+	if !started {
+		return d.shelf.all()[name]
+	}
 	var original queue.Served
-	if content, err := os.ReadFile(d.originalPath(run)); started && err == nil && json.Unmarshal(content, &original) == nil {
+	if content, err := os.ReadFile(d.originalPath(run)); err == nil && json.Unmarshal(content, &original) == nil {
 		if s, err := sweep.Parse(original.File, []byte(original.Source)); err == nil {
 			return s
 		}

@@ -29,7 +29,7 @@ func IsCredential(name, value string) bool {
 }
 
 // judged remembers IsSecret for each inherited variable. The patterns would
-// otherwise be a third of the time between two launches.
+// otherwise run several times in the gap between two launches.
 var judged sync.Map
 
 // Environment returns what a child with these overrides sees. See Spec.Env.
