@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,10 +40,13 @@ type Served struct {
 type Member struct {
 	*Queue
 	Identity
+	work func(ctx context.Context, run string)
+	// undelivered are the calls of work that River did not make.
+	undelivered sync.WaitGroup
 }
 
 // Join starts receiving a daemon's jobs. work is called for each in a goroutine
-// of its own, with a context that ends if the job is cancelled.
+// of its own, with a context that ends if River brings word of a cancellation.
 func Join(ctx context.Context, db *store.Store, identity Identity, log *slog.Logger, work func(ctx context.Context, run string)) (*Member, error) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[delivery]) error {
@@ -60,11 +64,12 @@ func Join(ctx context.Context, db *store.Store, identity Identity, log *slog.Log
 	if err != nil {
 		return nil, err
 	}
-	return &Member{q, identity}, q.river.Start(context.WithoutCancel(ctx))
+	return &Member{Queue: q, Identity: identity, work: work}, q.river.Start(context.WithoutCancel(ctx))
 }
 
 // Leave waits for the calls of work to return, and marks the daemon as stopped.
 func (m *Member) Leave(ctx context.Context) error {
+	m.undelivered.Wait()
 	if err := m.river.Stop(ctx); err != nil {
 		return err
 	}
@@ -123,8 +128,10 @@ func (m *Member) Beat(ctx context.Context, progress map[string]string) (open []O
 }
 
 // Take makes a job this daemon's and delivers it, unless it has changed hands
-// or started since it was seen.
+// or started since it was seen. One that was this daemon's already has lost a
+// delivery, and starts without River, which may have stopped fetching for good.
 func (m *Member) Take(ctx context.Context, job OpenJob) (taken bool, err error) {
+	lost := job.Owner.ID == m.ID
 	err = pgx.BeginFunc(ctx, m.pool, func(tx pgx.Tx) error {
 		tag, err := tx.Exec(ctx, `
 			update benchd_private.jobs set daemon = $2 where run = $1 and daemon = $3 and (state = 'running') = $4 and finished_at is null`,
@@ -132,8 +139,14 @@ func (m *Member) Take(ctx context.Context, job OpenJob) (taken bool, err error) 
 		if taken = tag.RowsAffected() == 1; !taken {
 			return err
 		}
+		if lost {
+			return withdraw(ctx, tx, job.Run)
+		}
 		return m.deliver(ctx, tx, job.Run, m.ID)
 	})
+	if lost && taken && err == nil {
+		m.undelivered.Go(func() { m.work(context.WithoutCancel(ctx), job.Run) })
+	}
 	return taken, err
 }
 

@@ -81,13 +81,19 @@ func (delivery) Kind() string { return "benchd_run" }
 func riverQueueOf(daemon string) string { return "daemon-" + daemon }
 
 // deliver hands a job to a daemon, in place of any earlier delivery. River
-// never retries one: a daemon asks again for what it owns and has not got.
+// never retries one: a daemon takes what it owns and has not got.
 func (q *Queue) deliver(ctx context.Context, tx pgx.Tx, run, daemon string) error {
-	// River's own JobDelete refuses a job that a dead daemon left as running.
-	_, err := tx.Exec(ctx, `delete from benchd_private.river_job where args @> jsonb_build_object('run', $1::text)`, run)
+	err := withdraw(ctx, tx, run)
 	if err == nil {
 		_, err = q.river.InsertTx(ctx, tx, delivery{run}, &river.InsertOpts{Queue: riverQueueOf(daemon), MaxAttempts: 1})
 	}
+	return err
+}
+
+// withdraw deletes a job's delivery. River's own JobDelete refuses one that a
+// dead daemon left as running.
+func withdraw(ctx context.Context, tx pgx.Tx, run string) error {
+	_, err := tx.Exec(ctx, `delete from benchd_private.river_job where args @> jsonb_build_object('run', $1::text)`, run)
 	return err
 }
 
