@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/benchd-dev/benchd/orchestrator"
@@ -147,9 +148,16 @@ func signal(waiting chan<- struct{}) {
 // A refusal is a job that asks for what this host's files do not offer.
 type refusal struct{ error }
 
-func (d *Daemon) execute(ctx context.Context, j *job) error {
+func (d *Daemon) execute(ctx context.Context, j *job) (err error) {
+	// River would swallow a panic, and the job, still open, would start again without end.
+	defer func() {
+		if bug := recover(); bug != nil {
+			j.log.Error("the run met a bug in benchd", "panic", bug, "stack", string(debug.Stack()))
+			err = fmt.Errorf("a bug in benchd, with its stack in the daemon's log: %v", bug)
+		}
+	}()
 	var queued queue.Job
-	err := persist(ctx, func(ctx context.Context) (err error) {
+	err = persist(ctx, func(ctx context.Context) (err error) {
 		queued, err = d.member.Get(ctx, j.run)
 		return err
 	})
