@@ -48,23 +48,30 @@ type Member struct {
 // Join starts receiving a daemon's jobs. work is called for each in a goroutine
 // of its own, with a context that ends if River brings word of a cancellation.
 func Join(ctx context.Context, db *store.Store, identity Identity, log *slog.Logger, work func(ctx context.Context, run string)) (*Member, error) {
+	q, err := open(db, receiving(identity.ID, log, work))
+	if err != nil {
+		return nil, err
+	}
+	return &Member{Queue: q, Identity: identity, work: work}, q.river.Start(context.WithoutCancel(ctx))
+}
+
+func receiving(daemon string, log *slog.Logger, work func(ctx context.Context, run string)) *river.Config {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[delivery]) error {
 		work(ctx, job.Args.Run)
 		return nil
 	}))
-	q, err := open(db, &river.Config{
-		ID: identity.ID, Logger: log, Workers: workers,
+	return &river.Config{
+		ID: daemon, Logger: log, Workers: workers,
 		// Every job is taken at once. The daemon orders them, since only it knows their devices.
-		Queues: map[string]river.QueueConfig{riverQueueOf(identity.ID): {MaxWorkers: 2 * mostWaiting}},
+		Queues: map[string]river.QueueConfig{riverQueueOf(daemon): {MaxWorkers: 2 * mostWaiting}},
 		// A run may take days, and each launch has a limit of its own.
 		JobTimeout:        -1,
 		FetchPollInterval: 30 * time.Second,
-	})
-	if err != nil {
-		return nil, err
+		// With nil, River rebuilds its indexes at midnight UTC. Behind a backup that
+		// times out and leaves invalid ones, and the table is too small to need it.
+		ReindexerIndexNames: []string{},
 	}
-	return &Member{Queue: q, Identity: identity, work: work}, q.river.Start(context.WithoutCancel(ctx))
 }
 
 // Leave waits for the calls of work to return, and marks the daemon as stopped.
