@@ -139,12 +139,12 @@ $$;
 -- +goose StatementEnd
 
 -- +goose StatementBegin
-create function benchd_private.matches_any(terms benchd_private.term[]) returns boolean
+create function benchd_private.matches_any(terms benchd_private.term[], resolve boolean default false) returns boolean
 language plpgsql stable as $$
 declare
     any_match boolean;
 begin
-    execute format('select exists (select from benchd_private.receipts r where %s)', benchd_private.predicate(terms)) into any_match;
+    execute format('select exists (select from benchd_private.receipts r where %s)', benchd_private.predicate(terms, resolve)) into any_match;
     return any_match;
 end $$;
 -- +goose StatementEnd

@@ -93,14 +93,17 @@ end $$;
 
 -- Narrows a predicate to the receipts that count. A try that was made again is
 -- no failure of what it measured, nor is an imported mean of other rows.
--- "is false" gets a hash where "not" may get a loop.
+-- "not in" gets a hash where "not exists" may get a loop, but only while that hash fits in memory.
 -- +goose StatementBegin
 create function benchd_private.counting(predicate text, until timestamptz) returns text
-language sql stable as $$
-    select format($test$(%s) and exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id) is false
-        and (r.status = 'ok' or not coalesce((select fixed ?| '{retried,aggregate}' from benchd_private.forms where id = r.form_id), false))$test$, predicate)
-        || case when until is null then '' else format(' and (r.measured_at <= %L) is not false', until) end
-$$;
+language plpgsql stable as $$
+begin
+    return format($test$(%s)
+        and (r.status = 'ok' or not coalesce((select fixed ?| '{retried,aggregate}' from benchd_private.forms where id = r.form_id), false)) and $test$, predicate)
+        || case when pg_relation_size('benchd_private.retractions') < 16000000 then 'r.id not in (select receipt_id from benchd_private.standing_retractions)'
+                else 'not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)' end
+        || case when until is null then '' else format(' and (r.measured_at <= %L) is not false', until) end;
+end $$;
 -- +goose StatementEnd
 
 -- Of a series that has an outline, only the newest run is kept.

@@ -69,25 +69,6 @@ $$;
 -- The mean logarithm of a series' ok values in one run and context.
 create type benchd_private.level as (level double precision, at timestamptz, n_ok bigint, run_id integer, context_id integer);
 
--- +goose StatementBegin
-create function benchd_private.levels(of_series uuid[], until timestamptz) returns table (series uuid, levels benchd_private.level[])
-language plpgsql stable set plan_cache_mode = force_custom_plan as $$
-begin
-    return query
-    select g.series, array_agg(row(g.total / g.n_ok / 2 ^ 50, coalesce(g.at, run.started_at), g.n_ok, run.id, g.context_id)::benchd_private.level)
-    from (
-        -- Whole numbers have one sum in any order, so every caller gets the same last digit without a sort.
-        select w.series, r.run_id, r.context_id, sum((ln(r.value) * 2 ^ 50)::bigint)::double precision as total,
-               count(*) as n_ok, max(r.measured_at) as at
-        from benchd_private.workloads w join benchd_private.receipts r on r.workload_id = w.id
-        where w.series = any(of_series) and r.status = 'ok' and r.value > 0 and (r.measured_at <= until) is not false
-          and exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id) is false
-        group by w.series, r.run_id, r.context_id
-    ) g join benchd_private.runs run on run.id = g.run_id and run.kind <> 'ab'
-    group by g.series;
-end $$;
--- +goose StatementEnd
-
 -- The changes between a series' consecutive runs, for the 31 runs nearest to
 -- the comparison. Changes, unlike a spread around the mean, stay small when the
 -- series once moved to another level.
@@ -101,6 +82,60 @@ language sql immutable as $$
         window in_time as (order by at, run_id, context_id)
     ) changes where change is not null
 $$;
+-- +goose StatementEnd
+
+-- A row of a report whose sides were not interleaved: their series and times.
+create type benchd_private.span as (row_number bigint, base uuid, candidate uuid, base_at timestamptz, candidate_at timestamptz);
+
+-- What the other runs of its series say of their noise.
+create type benchd_private.history as (
+    row_number bigint,
+    variance   double precision,
+    df         bigint,
+    -- No run lies between the sides.
+    neighbours boolean,
+    -- The usual launches in a run, and seconds between runs.
+    n_ok       double precision,
+    spacing    double precision
+);
+
+-- +goose StatementBegin
+create function benchd_private.histories(spans benchd_private.span[], until timestamptz) returns setof benchd_private.history
+language plpgsql stable as $$
+begin
+    if spans = '{}' then
+        return;
+    end if;
+    return query execute format($query$
+    with past as materialized (
+        select g.series, array_agg(row(g.total / g.n_ok / 2 ^ 40, coalesce(g.at, run.started_at), g.n_ok, run.id, g.context_id)::benchd_private.level) as levels
+        from (
+            -- Whole numbers have one sum in any order, so every caller gets the same last digit without a sort.
+            select w.series, r.run_id, r.context_id, sum(round(ln(r.value) * 2 ^ 40)) as total, count(*) as n_ok, max(r.measured_at) as at
+            from benchd_private.workloads w join benchd_private.receipts r on r.workload_id = w.id
+            where w.series = any($2) and %s
+            group by 1, 2, 3
+        ) g join benchd_private.runs run on run.id = g.run_id and run.kind <> 'ab'
+        group by g.series
+    )
+    select span.row_number, noise.*
+    from unnest($1) span left join past b on b.series = span.base left join past c on c.series = nullif(span.candidate, span.base)
+    cross join lateral (
+        select avg(change ^ 2) filter (where not under_test) / 2,
+               -- Consecutive changes share a run, so three are worth two.
+               count(*) filter (where not under_test) * 2 / 3,
+               count(*) filter (where under_test) = 1,
+               avg(h.n_ok::double precision),
+               percentile_cont(0.5) within group (order by date_part('epoch', to_time - from_time)) filter (where not under_test)
+        from (select * from benchd_private.changes(b.levels, span.base_at) union all
+              select * from benchd_private.changes(c.levels, span.base_at) where c.levels is not null) h,
+             lateral (select span.base = span.candidate and h.from_time < greatest(span.base_at, span.candidate_at)
+                             and h.to_time > least(span.base_at, span.candidate_at)
+                             or h.from_time = h.to_time) as flags (under_test)
+    ) noise
+    $query$, benchd_private.counting('r.status = ''ok'' and r.value > 0', until))
+    using spans, array(select distinct unnest(array[base, candidate]) from unnest(spans));
+end $$;
 -- +goose StatementEnd
 
 -- One side of an unpaired comparison: up to "most" runs under the very
@@ -134,7 +169,7 @@ end $$;
 -- Runs minutes apart say little about what an hour does, so up to a day the
 -- variance grows as a random walk's, from the runs' spacing to the sides' gap.
 -- +goose StatementBegin
-create function benchd_private.unpaired_estimate(pair benchd_private.pair, base_levels benchd_private.level[], candidate_levels benchd_private.level[])
+create function benchd_private.unpaired_estimate(pair benchd_private.pair, past benchd_private.history)
 returns benchd_private.estimate language plpgsql stable as $$
 declare
     base constant benchd_private.point := pair.base;
@@ -151,28 +186,13 @@ declare
     -- To a random walk, the mean of a stretch lies a third of the way into it.
     gap constant double precision := least(abs(extract(epoch from candidate.at - base.at)) + (b.seconds + c.seconds) / 3, 86400);
     drift double precision := gap * df / nullif(b.seconds + c.seconds, 0);
-    past record;
 begin
-    if df < 4 then
-        select avg(change ^ 2) filter (where not under_test) / 2 as variance,
-               -- Consecutive changes share a run, so three are worth two.
-               count(*) filter (where not under_test) * 2 / 3 as df,
-               count(*) filter (where under_test) = 1 as neighbours,
-               avg(n_ok) as n_ok,
-               percentile_cont(0.5) within group (order by date_part('epoch', to_time - from_time)) filter (where not under_test) as spacing
-        into past
-        from (select * from benchd_private.changes(base_levels, base.at) union all
-              select * from benchd_private.changes(candidate_levels, base.at) where base.series <> candidate.series) h,
-             lateral (select base.series = candidate.series and h.from_time < greatest(base.at, candidate.at)
-                             and h.to_time > least(base.at, candidate.at)
-                             or h.from_time = h.to_time) as flags (under_test);
-        if past.df > df then
-            df := past.df;
-            method := 'series history';
-            -- A side with fewer launches than the series' usual run is noisier than it.
-            variance := past.variance * greatest(1, past.n_ok / least(base.n_ok, candidate.n_ok));
-            drift := greatest(gap / nullif(past.spacing, 0), case when past.neighbours and b.n + c.n = 2 then 1 else 2 end);
-        end if;
+    if df < 4 and past.df > df then
+        df := past.df;
+        method := 'series history';
+        -- A side with fewer launches than the series' usual run is noisier than it.
+        variance := past.variance * greatest(1, past.n_ok / least(base.n_ok, candidate.n_ok));
+        drift := greatest(gap / nullif(past.spacing, 0), case when past.neighbours and b.n + c.n = 2 then 1 else 2 end);
     end if;
     return row(b.value, c.value, b.n, c.n, sqrt(variance * greatest(1, drift) * (base_share + candidate_share)), nullif(df, 0), method,
                b.run_ids || c.run_ids)::benchd_private.estimate;

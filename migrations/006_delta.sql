@@ -169,7 +169,9 @@ end $$;
 create function benchd_private.subject(pair benchd_private.pair, used_runs integer[])
 returns table (conditions jsonb, base_only jsonb, candidate_only jsonb, metric text, better text, base_run text, candidate_run text, runs_left_out integer)
 language sql stable as $$
-    select coalesce(b, c) - coalesce(keys, '{}'), coalesce(jsonb_strip_nulls(base_only), '{}'), coalesce(jsonb_strip_nulls(candidate_only), '{}'),
+    -- Each operation on jsonb rebuilds all of it, so the large half is left alone where the sides share it.
+    select case when keys is null then coalesce(bw || bc, cw || cc) when bw ?| keys then (bw || bc) - keys else bw || (bc - keys) end,
+           coalesce(jsonb_strip_nulls(base_only), '{}'), coalesce(jsonb_strip_nulls(candidate_only), '{}'),
            metric, better,
            (select name::text from benchd_private.runs where id = (pair.base).run_id),
            (select name::text from benchd_private.runs where id = (pair.candidate).run_id),
@@ -177,9 +179,13 @@ language sql stable as $$
             from (select unnest(p.run_id || p.unread_runs) from unnest(pair.base_points || pair.candidate_points) p) as matching (run_id)
             where run_id <> all(used_runs))
     from (
-        select bw.conditions || bc.conditions as b, coalesce(bw.metric, cw.metric) as metric, coalesce(bw.better, cw.better) as better,
+        select bw.conditions as bw, bc.conditions as bc, cc.conditions as cc,
                case when (pair.candidate).blind and bw.test is not null then jsonb_build_object('test', bw.test) || cw.conditions
-                    else cw.conditions end || cc.conditions as c
+                    else cw.conditions end as cw,
+               coalesce(bw.metric, cw.metric) as metric, coalesce(bw.better, cw.better) as better,
+               case when bw.id = cw.id then bc.conditions || cc.conditions
+                    when bc.id = cc.id then bw.conditions || cw.conditions
+                    else bw.conditions || cw.conditions || (bc.conditions || cc.conditions) end as may_differ
         from (select) as one_row
         left join benchd_private.workloads bw on bw.id = (pair.base).workload_id
         left join benchd_private.contexts bc on bc.id = (pair.base).context_id
@@ -187,9 +193,10 @@ language sql stable as $$
         left join benchd_private.contexts cc on cc.id = (pair.candidate).context_id
         offset 0
     ) sides, lateral (
-        select array_agg(key) as keys, jsonb_object_agg(key, b -> key) as base_only, jsonb_object_agg(key, c -> key) as candidate_only
-        from (select jsonb_object_keys(b || c)) as all_keys (key)
-        where (b ->> key) collate "C" is distinct from c ->> key
+        select array_agg(key) as keys, jsonb_object_agg(key, b) as base_only, jsonb_object_agg(key, c) as candidate_only
+        from (select jsonb_object_keys(may_differ)) as all_keys (key),
+             lateral (select coalesce(bw ->> key, bc ->> key) collate "C", coalesce(cw ->> key, cc ->> key)) as sides (b, c)
+        where b is distinct from c
     ) apart
 $$;
 -- +goose StatementEnd
@@ -251,13 +258,12 @@ language plpgsql stable as $$
 declare
     of_base text := benchd_private.predicate(base, resolve => true);
     of_candidate text := benchd_private.predicate(candidate, resolve => true);
-    overlap constant boolean := benchd_private.matches_any(base || candidate);
+    overlap constant boolean := benchd_private.matches_any(base || candidate, resolve => true);
     candidate_has_more boolean;
     outlines record;
     any_blind boolean;
     unsettled uuid[];
 begin
-    perform benchd_private.require_match(base), benchd_private.require_match(candidate);
     if overlap then
         execute format('select exists (select from benchd_private.receipts r where %s and (%s) is not true)',
                        benchd_private.counting(of_candidate, until), of_base) into candidate_has_more;
@@ -273,6 +279,7 @@ begin
     bases := benchd_private.newest_points(in_base, free, outlines.bases);
     candidates := benchd_private.newest_points(in_candidate, free, outlines.candidates);
     if bases = '{}' or candidates = '{}' then
+        perform benchd_private.require_match(base), benchd_private.require_match(candidate);
         raise no_data_found using message = case
             when until is not null then format('no receipt of the %s counts until %s; choose a later time', case when bases = '{}' then 'base' else 'candidate' end, until)
             when overlap then 'both selectors match the same receipts; name what differs, as in: quant=Q8_0 quant=Q4_K_M'
@@ -294,7 +301,8 @@ end $$;
 -- +goose StatementBegin
 create function benchd.delta(base text, candidate text, within text default '', ignore text[] default '{}',
     margin double precision default null, until timestamptz default null)
-returns setof benchd.comparison language plpgsql stable set jit = off set work_mem = '64MB' as $$
+returns setof benchd.comparison language plpgsql stable
+set jit = off set work_mem = '64MB' set enable_memoize = off set random_page_cost = 1.1 as $$
 declare
     filter constant benchd_private.term[] := benchd_private.terms(within);
     base_terms constant benchd_private.term[] := benchd_private.terms(base) || filter;
@@ -332,19 +340,20 @@ begin
                                   sides.in_base, sides.in_candidate) p
     ), in_rounds as materialized (
         -- ab's verdict answers this question only if its sides differed in nothing else.
-        select pair, differs, of_ab and differs = '{}' as by_ab, comparable, estimate
+        select row_number() over (), pair, differs, of_ab and differs = '{}' as by_ab, comparable, estimate
         from paired
         cross join lateral (select differs = '{}' and not of_ab and ((pair).base).positive and ((pair).candidate).positive) as flags (comparable)
         left join lateral benchd_private.paired_estimate((pair).base, (pair).candidate) estimate on comparable
     ), past as materialized (
-        select * from benchd_private.levels(array(
-            select distinct unnest(array[((pair).base).series, ((pair).candidate).series]) from in_rounds where comparable and (estimate).df is null), until)
+        select row_number, history from benchd_private.histories(array(
+            select row(row_number, ((pair).base).series, ((pair).candidate).series, ((pair).base).at, ((pair).candidate).at)::benchd_private.span
+            from in_rounds where comparable and (estimate).df is null), until) history
     ), estimated as materialized (
         select pair, differs, by_ab, case
             when (estimate).df is not null then estimate
-            when comparable then benchd_private.unpaired_estimate(pair, b.levels, c.levels)
+            when comparable then benchd_private.unpaired_estimate(pair, history)
             else benchd_private.plain_estimate((pair).base, (pair).candidate) end as estimate
-        from in_rounds left join past b on b.series = ((pair).base).series left join past c on c.series = ((pair).candidate).series
+        from in_rounds left join past using (row_number)
     ), report as (
         select count(*) as tested from estimated where by_ab or (estimate).df is not null
     ), critical as materialized (

@@ -3,6 +3,7 @@ package store_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,23 +46,42 @@ func (l *lab) untidyHistory(random *rand.Rand, models int) {
 
 var untidyQuestions = [][2]string{{"quant=A", "quant=B"}, {"quant=A", "quant=*"}, {"commit=c0", "commit=c1"}, {"driver=1", "driver=2"}, {"run=r5", "run=r6"}}
 
+func (l *lab) untidyAnswers() (rows []receipts.Comparison) {
+	for _, question := range untidyQuestions {
+		rows = append(rows, l.delta(question[0], question[1])...)
+	}
+	return rows
+}
+
+func TestAHugeTableOfRetractionsChangesNoRow(t *testing.T) {
+	l := newLab(t)
+	l.untidyHistory(rand.New(rand.NewPCG(3, 4)), 8)
+	before := l.untidyAnswers()
+	var test string
+	_, err := l.conn().Exec(t.Context(), `insert into benchd_private.retractions (receipt_id, reason, retracted_by, undone_at)
+		select (select max(id) from benchd_private.receipts), repeat('x', 1800), 'test', now() from generate_series(1, 9000)`)
+	if err == nil {
+		err = l.conn().QueryRow(t.Context(), `select benchd_private.counting('true', null)`).Scan(&test)
+	}
+	if err != nil || strings.Contains(test, "not in") {
+		t.Fatalf("the retractions are still hashed (%v): %s", err, test)
+	}
+	if diff := cmp.Diff(before, l.untidyAnswers()); diff != "" || len(before) < 50 {
+		t.Errorf("of %d rows:\n%s", len(before), diff)
+	}
+}
+
 func TestLeavingOldRunsUnreadChangesNoRow(t *testing.T) {
 	l := newLab(t)
 	l.untidyHistory(rand.New(rand.NewPCG(1, 2)), 40)
-	answers := func() (rows []receipts.Comparison) {
-		for _, question := range untidyQuestions {
-			rows = append(rows, l.delta(question[0], question[1])...)
-		}
-		return rows
-	}
-	quick := answers()
+	quick := l.untidyAnswers()
 	_, err := l.conn().Exec(t.Context(), `
 		create or replace function benchd_private.unsettled(bases benchd_private.point[], candidates benchd_private.point[]) returns uuid[]
 		language sql as 'select array(select workload_key from unnest(bases || candidates))'`)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(answers(), quick); diff != "" || len(quick) < 300 {
+	if diff := cmp.Diff(l.untidyAnswers(), quick); diff != "" || len(quick) < 300 {
 		t.Errorf("of %d rows, -read in full +as shipped:\n%s", len(quick), diff)
 	}
 }
