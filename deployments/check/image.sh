@@ -7,12 +7,15 @@ needs_root
 
 images() { buildah --root "$work/images" --runroot "$work/running" --storage-driver vfs "$@"; }
 export BUILDAH_ISOLATION=chroot
+authorities=/etc/ssl/certs/ca-certificates.crt
 
 # base NAME TARBALL [FILE PLACE]
 base() {
 	container=$(images from scratch)
 	images add --quiet "$container" "$2" /
 	[ $# -lt 3 ] || images copy --quiet "$container" "$3" "$4"
+	# For a network whose proxy has an authority of its own.
+	images copy --quiet "$container" $authorities $authorities
 	images config --env PATH=/usr/local/go/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin --env MAMBA_ROOT_PREFIX=/opt/conda "$container"
 	images commit --quiet --rm "$container" "$1" >/dev/null
 }
@@ -23,7 +26,7 @@ base golang:1.26-bookworm compiler.tar "$(go env GOROOT)" /usr/local/go
 base mambaorg/micromamba:2 debian.tar "$(command -v micromamba)" /usr/local/bin/micromamba
 
 go -C "$checkout" mod download
-images build --pull-never --quiet --tag benchd --build-arg LLAMA_VARIANT=cpu --build-arg VERSION=v1.2.3 \
+images build --pull-never --tag benchd --build-arg LLAMA_VARIANT=cpu --build-arg VERSION=v1.2.3 \
 	--volume "$(go env GOMODCACHE):/root/go/pkg/mod:ro" --volume "$(go env GOCACHE):/root/.cache/go-build" \
 	--ignorefile "$checkout/deployments/docker/Dockerfile.dockerignore" --file "$checkout/deployments/docker/Dockerfile" "$checkout" >build.log 2>&1 ||
 	fail "the image does not build"
