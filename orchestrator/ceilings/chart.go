@@ -142,7 +142,7 @@ func (c *Chart) rowsOf(p kernels.Problem, conditions receipts.Conditions, measur
 		}
 	}
 	for _, run := range newestRuns(measured, func(r receipts.Receipt) string { return r.Conditions["build"] }) {
-		tokensPerSecond := medianOf(run, func(r receipts.Receipt) *float64 { return r.Value })
+		tokensPerSecond := stats.MedianOf(run, func(r receipts.Receipt) *float64 { return r.Value })
 		if tokensPerSecond == nil || *tokensPerSecond <= 0 {
 			continue
 		}
@@ -171,7 +171,7 @@ func (c *Chart) llamaBenchRows() (rows []Row) {
 		return fmt.Sprintf("%q %q", r.Lane, r.Conditions.Of(receipts.Workload).Significant())
 	}) {
 		point, _ := roofline.Observed(run[0].Observations)
-		point.TFLOPS = medianOf(run, func(r receipts.Receipt) *float64 {
+		point.TFLOPS = stats.MedianOf(run, func(r receipts.Receipt) *float64 {
 			own, _ := roofline.Observed(r.Observations)
 			return own.TFLOPS
 		})
@@ -198,17 +198,4 @@ func newestRuns(newestFirst []receipts.Receipt, keyOf func(receipts.Receipt) str
 	}
 	slices.SortStableFunc(runs, func(a, b []receipts.Receipt) int { return cmp.Compare(keyOf(a[0]), keyOf(b[0])) })
 	return runs
-}
-
-func medianOf(run []receipts.Receipt, valueOf func(receipts.Receipt) *float64) *float64 {
-	var values []float64
-	for _, r := range run {
-		if value := valueOf(r); value != nil {
-			values = append(values, *value)
-		}
-	}
-	if len(values) == 0 {
-		return nil
-	}
-	return new(stats.Median(values))
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/stats"
 )
 
 // An AttentionPoint is one attention backend at one length. A nil pointer is a
@@ -120,7 +121,7 @@ func pointOf(own []receipts.Receipt) AttentionPoint {
 	}
 	point := AttentionPoint{
 		Attention: known[0].Conditions["attention"], Metric: known[0].Metric, Better: known[0].Better, Status: known[0].Status,
-		Value: medianOf(worked, valueOf), MFUPercent: medianOf(worked, func(r receipts.Receipt) *float64 { return r.MFUPercent }), PeakMemGB: largestOf(worked, peakMemory),
+		Value: stats.MedianOf(worked, valueOf), MFUPercent: stats.MedianOf(worked, func(r receipts.Receipt) *float64 { return r.MFUPercent }), PeakMemGB: stats.LargestOf(worked, peakMemory),
 		Conditions: receipts.Shared(mapped(known, conditionsOf)...), environment: environmentOf(worked),
 	}
 	point.KVLen, _ = strconv.Atoi(known[0].Conditions["kv_len"]) // AttentionPoints has checked it

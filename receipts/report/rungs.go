@@ -239,26 +239,26 @@ func rungOf(speeds, losses []receipts.Receipt) Rung {
 	delete(conditions, "test")
 	rung := Rung{
 		Model: conditions["model"], Quant: conditions["quant"], Conditions: conditions, Speeds: map[string]float64{}, BeatenBy: []string{},
-		BitsPerWeight: medianOf(known, observed(receipts.ObservedBitsPerWeight)), environment: environmentOf(worked),
+		BitsPerWeight: stats.MedianOf(known, observed(receipts.ObservedBitsPerWeight)), environment: environmentOf(worked),
 	}
 	if size, err := strconv.ParseFloat(conditions["model_size"], 64); err == nil && size > 0 && size < 1e18 {
 		rung.SizeGB = new(size / receipts.BytesPerGB)
 		// In an imported row, both count the tensors alone.
-		if weights := orEmpty(medianOf(known, observed("model_n_params"))); rung.BitsPerWeight == nil && weights > 0 {
+		if weights := orEmpty(stats.MedianOf(known, observed("model_n_params"))); rung.BitsPerWeight == nil && weights > 0 {
 			rung.BitsPerWeight = new(8 * size / weights)
 		}
 	}
 	rung.perJoule = map[string]*float64{}
 	for _, own := range grouped(worked, func(r receipts.Receipt) string { return r.Conditions["test"] }) {
 		test := own[0].Conditions["test"]
-		rung.Speeds[test], rung.perJoule[test] = *medianOf(own, valueOf), medianOf(own, observed("tokens_per_joule"))
+		rung.Speeds[test], rung.perJoule[test] = *stats.MedianOf(own, valueOf), stats.MedianOf(own, observed("tokens_per_joule"))
 	}
-	rung.PeakMemGB, rung.ReportedGB = largestOf(worked, peakMemory), largestOf(worked, observed("reported_gb"))
+	rung.PeakMemGB, rung.ReportedGB = stats.LargestOf(worked, peakMemory), stats.LargestOf(worked, observed("reported_gb"))
 
 	scores := lossOf(speeds, losses)
 	rung.lossTried = len(scores) > 0
 	rung.KLDivergence, rung.Perplexity = scoreOf(scores, receipts.KLDivergence), scoreOf(scores, receipts.Perplexity)
-	rung.SameTopPct, rung.ReferencePerplexity = medianOf(scores, observed("same_top_pct")), medianOf(scores, observed("reference_perplexity"))
+	rung.SameTopPct, rung.ReferencePerplexity = stats.MedianOf(scores, observed("same_top_pct")), stats.MedianOf(scores, observed("reference_perplexity"))
 	rung.LossMeaningless = conditions["weights"] == "synthetic" && (rung.KLDivergence != nil || rung.Perplexity != nil)
 	rung.Failures, rung.Warnings = remarksOn(slices.Concat(speeds, scores))
 	rung.Warnings = slices.DeleteFunc(rung.Warnings, func(warning string) bool { return warning == receipts.MeaninglessLoss })
@@ -278,7 +278,7 @@ func lossOf(speeds, losses []receipts.Receipt) []receipts.Receipt {
 }
 
 func scoreOf(scores []receipts.Receipt, metric string) *float64 {
-	return medianOf(slices.DeleteFunc(slices.Clone(scores), func(r receipts.Receipt) bool { return r.Metric != metric || r.Status != receipts.OK }), valueOf)
+	return stats.MedianOf(slices.DeleteFunc(slices.Clone(scores), func(r receipts.Receipt) bool { return r.Metric != metric || r.Status != receipts.OK }), valueOf)
 }
 
 func remarksOn(all []receipts.Receipt) (failures, warnings []string) {
@@ -305,29 +305,6 @@ func observed(name string) func(receipts.Receipt) *float64 {
 		}
 		return nil
 	}
-}
-
-func knownValues(all []receipts.Receipt, read func(receipts.Receipt) *float64) (values []float64) {
-	for _, r := range all {
-		if value := read(r); value != nil {
-			values = append(values, *value)
-		}
-	}
-	return values
-}
-
-func medianOf(all []receipts.Receipt, read func(receipts.Receipt) *float64) *float64 {
-	if values := knownValues(all, read); len(values) > 0 {
-		return new(stats.Median(values))
-	}
-	return nil
-}
-
-func largestOf(all []receipts.Receipt, read func(receipts.Receipt) *float64) *float64 {
-	if values := knownValues(all, read); len(values) > 0 {
-		return new(slices.Max(values))
-	}
-	return nil
 }
 
 // RungTests returns the tests that the rungs have speeds for: prompts first,

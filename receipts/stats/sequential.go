@@ -114,24 +114,3 @@ func moments(values []float64) (mean, variance float64) {
 	}
 	return mean, variance
 }
-
-// Centre returns the Hodges-Lehmann estimate: the median of the means of all
-// pairs of values. It is nearly as precise as the mean, and ignores spikes.
-func Centre(values []float64) float64 {
-	means := make([]float64, 0, len(values)*(len(values)+1)/2)
-	for i, a := range values {
-		for _, b := range values[i:] {
-			means = append(means, (a+b)/2)
-		}
-	}
-	return Median(means)
-}
-
-// Median returns the middle value, or NaN if there is none.
-func Median(values []float64) float64 {
-	if len(values) == 0 {
-		return math.NaN()
-	}
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
