@@ -1,7 +1,9 @@
 package main
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +14,7 @@ import (
 
 func (a *app) stepsCommand() *cobra.Command {
 	marginPct := receipts.DefaultMarginPct
+	var since string
 	cmd := &cobra.Command{
 		Use:   "steps [SELECTOR]",
 		Short: "Find where series moved to another level, and what changed there",
@@ -26,6 +29,10 @@ is searched from its start, across builds and drivers.`,
 			if err != nil {
 				return err
 			}
+			earliest, err := parseMoment("--since", since, time.Now())
+			if err != nil {
+				return err
+			}
 			db, err := a.store(cmd.Context())
 			if err != nil {
 				return err
@@ -34,9 +41,11 @@ is searched from its start, across builds and drivers.`,
 			if err != nil {
 				return err
 			}
-			return a.print(report.Steps(steps, marginPct))
+			steps = slices.DeleteFunc(steps, func(step receipts.Step) bool { return step.At.Before(earliest) })
+			return a.print(report.Steps(steps, marginPct, earliest))
 		},
 	}
 	cmd.Flags().Var((*percentage)(&marginPct), "margin", "the largest change that counts as none")
+	cmd.Flags().StringVar(&since, "since", "", "list only the steps since this `time`: 12h, 7d, 2026-12-01 or an RFC 3339 time")
 	return cmd
 }

@@ -280,6 +280,8 @@ func TestImportedNightsHaveStepsAndRaiseAlerts(t *testing.T) {
 		t.Fatalf("steps are %+v", steps)
 	}
 	d.run(0, "steps", "--margin", "10").says("no series has a step of more than 10%")
+	d.run(0, "steps", "--since", "2020-02-19").says("1 step of more than 2% since 2020-02-19")
+	d.run(0, "steps", "--since", "2020-02-22").says("no series has a step")
 	d.run(0, "steps", "-o", "csv").says("'=decode")
 	d.run(2, "steps", "test=nothing").says("the nearest values")
 

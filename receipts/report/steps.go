@@ -38,11 +38,14 @@ func Changed(changes receipts.Changes) string {
 }
 
 // Steps reports steps, which are newest first.
-func Steps(steps []receipts.Step, marginPct float64) Report {
+func Steps(steps []receipts.Step, marginPct float64, since time.Time) Report {
 	worse := len(slices.DeleteFunc(slices.Clone(steps), func(step receipts.Step) bool { return !step.Worse }))
 	margin := "of more than " + Exact(&marginPct) + "%"
 	if marginPct == 0 {
 		margin = "of any size"
+	}
+	if !since.IsZero() {
+		margin += since.Format(" since 2006-01-02 15:04")
 	}
 	report := Report{Headline: "no series has a step " + margin, Records: stepRecords(steps), Data: append([]receipts.Step{}, steps...)}
 	if len(steps) > 0 {
