@@ -130,7 +130,13 @@ func (a *app) restore(ctx context.Context, path string, newCluster bool) error {
 		return err
 	}
 	version, err := db.ServerVersion(ctx)
-	a.console.Notice(fmt.Sprintf("restored %s, as of %s, into Postgres %s",
-		report.Count(int(file.Receipts()), "receipt"), file.MadeAt.Local().Format("2006-01-02 15:04"), version))
-	return err
+	if err != nil {
+		return err
+	}
+	return a.print(report.Report{
+		Headline: fmt.Sprintf("restored %s, as of %s, into Postgres %s",
+			report.Count(int(file.Receipts()), "receipt"), file.MadeAt.Local().Format("2006-01-02 15:04"), version),
+		Records: [][]string{{"receipts", "made_at", "postgres"}, {fmt.Sprint(file.Receipts()), file.MadeAt.Format(time.RFC3339), version}},
+		Data:    map[string]any{"receipts": file.Receipts(), "made_at": file.MadeAt, "postgres": version},
+	})
 }

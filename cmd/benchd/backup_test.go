@@ -76,5 +76,7 @@ func TestBackupAndRestoreRefuseTheWrongFile(t *testing.T) {
 	empty.run(1, "db", "restore", "b.zip").says("a daemon is using the database")
 	daemon.signal(os.Interrupt).wait(0)
 	empty.expect("select count(*) from receipts", "0")
-	empty.run(0, "db", "restore", "b.zip").says("restored 6 receipts")
+	if restored := decode[map[string]any](empty.run(0, "db", "restore", "b.zip", "-o", "json")); restored["receipts"] != 6.0 {
+		t.Errorf("the restore answers %v, want 6 receipts", restored)
+	}
 }

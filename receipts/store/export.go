@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"strconv"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,9 +10,9 @@ import (
 
 // An Export reads the receipts that match a filter, as they were at one moment.
 type Export struct {
-	tx        pgx.Tx
-	predicate string
-	filter    Filter
+	tx         pgx.Tx
+	predicate  string
+	withOutput bool
 }
 
 // Export begins an export, which has to be closed. It ignores filter.Limit.
@@ -23,14 +21,11 @@ func (s *Store) Export(ctx context.Context, filter Filter) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !filter.Since.IsZero() {
-		predicate += " and r.measured_at >= '" + filter.Since.UTC().Format(time.RFC3339Nano) + "'"
-	}
-	tx, err := s.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly})
+	tx, err := s.pool.BeginTx(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}
-	return &Export{tx, predicate, filter}, nil
+	return &Export{tx, predicate + filter.sinceTest(), filter.Output}, nil
 }
 
 // Close ends the export.
@@ -55,26 +50,14 @@ func (e *Export) Keys(ctx context.Context) (varies map[string]bool, _ error) {
 	return varies, err
 }
 
-// exportBatch is how many receipts are fetched at a time.
-const exportBatch = 2000
-
-// An exportRow is a row of the table receipts, with the keys of the parts that it shares.
-type exportRow struct {
-	receipts.Record
-	workload, context, command, form int32
-	figures, output                  string
-}
-
 // Each calls visit for the records, run by run and oldest first, without holding
 // them all in memory. The order depends on their content alone. Records may share
 // their lists and RunDetails.
 func (e *Export) Each(ctx context.Context, visit func(receipts.Record) error) error {
-	// A cursor leaves the connection free to look up what the rows share, once and not for each.
-	_, err := e.tx.Exec(ctx, `
-		declare exported no scroll cursor for
-		select r.id, run.name, r.round, r.measured_at, coalesce(r.label, ''), r.status, coalesce(r.reason, ''),
-			r.value, coalesce(r.samples, '{}'), r.peak_mem_gb, r.mfu_percent, coalesce(r.note, ''), coalesce(r.warnings, '{}'), x.history,
-			r.workload_id, r.context_id, coalesce(r.command_id, 0), coalesce(r.form_id, 0), coalesce(r.figures, ''), coalesce(r.output_key::text, '')
+	parts := sharedParts{db: e.tx, withOutput: e.withOutput}
+	var later *receipts.RunDetails
+	return parts.stream(ctx, `
+		select `+rowColumns+`, x.history
 		from benchd_private.receipts r
 		join benchd_private.runs run on run.id = r.run_id
 		left join benchd_private.forms f on f.id = r.form_id
@@ -82,53 +65,28 @@ func (e *Export) Each(ctx context.Context, visit func(receipts.Record) error) er
 			from benchd_private.retractions x group by receipt_id) x on x.receipt_id = r.id
 		where `+e.predicate+`
 		order by run.started_at, run.name, r.measured_at,
-			nullif(split_part(r.figures, ',', array_position(f.names, 'source_line')), '')::float8, r.id`, pgx.QueryExecModeExec)
+			nullif(split_part(r.figures, ',', array_position(f.names, 'source_line')), '')::float8, r.id`, func(r *storedRow) (err error) {
+		if r.RunDetails = later; later == nil || later.ID != r.Run {
+			if r.RunDetails, err = e.runDetails(ctx, r.Run); err != nil {
+				return err
+			}
+			later = &receipts.RunDetails{Run: r.RunDetails.Run}
+			later.Source = ""
+		}
+		return visit(r.Record)
+	})
+}
+
+func (e *Export) runDetails(ctx context.Context, run string) (details *receipts.RunDetails, _ error) {
+	err := e.tx.QueryRow(ctx, `
+		select (to_jsonb(run) - 'id' - 'name') || jsonb_build_object('id', run.name, 'findings', (
+			select jsonb_agg(jsonb_build_object('comparison', v.comparison, 'base_receipts', v.base_receipts,
+				'candidate_receipts', v.candidate_receipts) order by v.position)
+			from benchd_private.verdicts v where v.run_id = run.id))
+		from benchd_private.runs run where run.name = $1`, run).Scan(&details)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	parts := exportParts{tx: e.tx, withOutput: e.filter.Output}
-	for {
-		rows, _ := e.tx.Query(ctx, "fetch "+strconv.Itoa(exportBatch)+" from exported", pgx.QueryExecModeDescribeExec)
-		batch, err := pgx.CollectRows(rows, scanExportRow)
-		if err != nil {
-			return err
-		}
-		if len(batch) == 0 {
-			_, err := e.tx.Exec(ctx, "close exported")
-			return err
-		}
-		if err := parts.load(ctx, batch); err != nil {
-			return err
-		}
-		for _, row := range batch {
-			if err := parts.complete(ctx, &row); err != nil {
-				return err
-			}
-			if err := visit(row.Record); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func scanExportRow(row pgx.CollectableRow) (r exportRow, _ error) {
-	err := row.Scan(&r.ID, &r.Run, &r.Round, &r.MeasuredAt, &r.Label, (*string)(&r.Status), &r.Reason,
-		&r.Value, &r.Samples, &r.PeakMemGB, &r.MFUPercent, &r.Note, &r.Warnings, &r.Retractions,
-		&r.workload, &r.context, &r.command, &r.form, &r.figures, &r.output)
-	inUTC(r.MeasuredAt)
-	for i := range r.Retractions {
-		x := &r.Retractions[i]
-		if inUTC(&x.RetractedAt, x.UndoneAt); x.UndoneAt == nil {
-			r.Retracted = x.Reason
-		}
-	}
-	return r, err
-}
-
-func inUTC(moments ...*time.Time) {
-	for _, moment := range moments {
-		if moment != nil {
-			*moment = moment.UTC()
-		}
-	}
+	inUTC(&details.StartedAt, details.FinishedAt)
+	return details, nil
 }

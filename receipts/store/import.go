@@ -173,12 +173,8 @@ func (s *Store) Known(ctx context.Context, records iter.Seq2[receipts.Record, er
 	return counts, err
 }
 
-type querier interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-}
-
 // unknownRows returns the rows whose IDs are neither stored nor earlier in the chunk.
-func unknownRows(ctx context.Context, db querier, chunk []bulkRow) ([]*bulkRow, error) {
+func unknownRows(ctx context.Context, db session, chunk []bulkRow) ([]*bulkRow, error) {
 	ids := make([]string, len(chunk))
 	for i := range chunk {
 		ids[i] = chunk[i].ID

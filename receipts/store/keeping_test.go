@@ -3,6 +3,7 @@ package store_test
 import (
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,5 +93,14 @@ func TestRetentionPrunesOldOutputAndNothingElse(t *testing.T) {
 	expectKept("new repeated of 5")
 	if problems := l.damage(); problems != nil {
 		t.Errorf("pruning counts as damage: %q", problems)
+	}
+	for _, days := range []*int{new(365), nil} {
+		if _, err := l.SetRetention(t.Context(), days); err != nil || l.damage() != nil {
+			t.Errorf("under a longer retention, earlier pruning counts as damage: %q (%v)", l.damage(), err)
+		}
+	}
+	l.tamper("outputs", "delete from outputs where stdout = 'new'")
+	if problems := l.damage(); len(problems) != 1 || !strings.Contains(problems[0], "is gone") {
+		t.Errorf("a deleted output gives %q", problems)
 	}
 }

@@ -68,7 +68,7 @@ func (s *Store) Page(ctx context.Context, filter Filter, after Position) (page [
 	for i, position := range found {
 		ids, rank[position.ID] = append(ids, position.ID), i
 	}
-	page, err = s.List(ctx, Filter{ids: ids, Output: filter.Output})
+	page, err = s.withIDs(ctx, ids, filter.Output)
 	slices.SortFunc(page, func(a, b receipts.Receipt) int { return rank[a.ID] - rank[b.ID] })
 	return page, next, err
 }

@@ -37,7 +37,7 @@ func (s *Store) SetRetention(ctx context.Context, days *int) (int64, error) {
 func (s *Store) pruneOutputs(ctx context.Context) (pruned int64, err error) {
 	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		due, err := tx.Exec(ctx, `
-			update benchd_private.retention set pruned_at = now()
+			update benchd_private.retention set pruned_at = now(), pruned_before = greatest(pruned_before, benchd_private.retained_since())
 			where days is not null and (pruned_at is null or pruned_at < now() - interval '20 hours')`)
 		if err != nil || due.RowsAffected() == 0 {
 			return err

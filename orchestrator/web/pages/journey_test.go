@@ -17,10 +17,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/benchd-dev/benchd/receipts"
-	"github.com/benchd-dev/benchd/receipts/report"
 )
 
 // TestAYear shares its database and its browser, which take most of its time.
@@ -140,17 +138,6 @@ func drawCharts(y year, _ tab) {
 	y.get("/runs/attention-1", http.StatusOK, "KV length (tokens)", "Roofline: Made-up GPU 24GB, fp16", "roof: 900 GB/s, 70 TFLOPS", "78% of the roof")
 	if ab := y.get("/runs/ab-1", http.StatusOK, "build=b9409 against build=b9398: slower in 1 of 2 tests", `class="forest"`); strings.Contains(ab, "median") {
 		y.Error("an A/B shows a median over both its sides")
-	}
-	for _, id := range []string{"ladder-1", "attention-1", nightlyRun(failedNightAgo)} {
-		run, err := y.db.Run(y.Context(), id)
-		y.must(err)
-		whole, err := y.db.OfRunWithLoss(y.Context(), id)
-		y.must(err)
-		brief, err := y.db.Results(y.Context(), id)
-		y.must(err)
-		if diff := cmp.Diff(report.OfRun(run, whole), report.OfRun(run, brief), cmpopts.IgnoreUnexported(report.Rung{}, report.AttentionPoint{})); diff != "" {
-			y.Errorf("the page of %s differs from its report:\n%s", id, diff)
-		}
 	}
 	y.get("/runs/ladder-1?o=csv", http.StatusOK, "flash_attn=on,K2-8B,Q8_0,")
 }

@@ -66,10 +66,8 @@ func (v visit) run() (page, error) {
 		if v.query.Has("o") {
 			return p, refuse("the run has more than %d receipts; use: %s", mostReceipts, view.Empty.Command)
 		}
-	case v.query.Has("o"):
-		all, err = v.db.OfRunWithLoss(v.Context(), id)
 	default:
-		all, err = v.db.Results(v.Context(), id)
+		all, err = v.db.OfRunWithLoss(v.Context(), id)
 	}
 	if err != nil {
 		return p, err
