@@ -76,24 +76,38 @@ func (a *app) store(ctx context.Context) (*store.Store, error) {
 }
 
 // connect opens the database once. Called again, it restarts a private one that has died.
-func (a *app) connect(ctx context.Context, waiting func(cause error, dir string)) error {
-	url, err := a.databaseURL(ctx)
-	if err != nil || a.db != nil {
+func (a *app) connect(ctx context.Context, waiting func(cause error, dir string)) (err error) {
+	if a.db != nil {
+		_, err := a.databaseURL(ctx)
 		return err
 	}
-	if a.db, err = store.Open(ctx, url); err != nil {
+	if a.db, err = a.open(ctx); err != nil {
 		return err
 	}
 	// Without a home there is no spool, and no measuring either.
 	if home, err := userdirs.Home(); err == nil {
 		name := "private"
-		if a.externalURL() != "" {
+		if url := a.externalURL(); url != "" {
 			name = filehash.Text(store.Address(url))[:16]
 		}
 		dir := filepath.Join(home, "spool", name)
 		a.spool = &spool.Spool{Dir: dir, Database: a.db, Waiting: func(cause error) { waiting(cause, dir) }}
 	}
 	return nil
+}
+
+func (a *app) open(ctx context.Context) (*store.Store, error) {
+	// The private cluster usually runs, and making sure first would cost a second connection.
+	if cluster, err := privateCluster(); err == nil && a.externalURL() == "" && cluster.MayBeRunning() {
+		if db, err := store.Open(ctx, cluster.URL()); err == nil {
+			return db, nil
+		}
+	}
+	url, err := a.databaseURL(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return store.Open(ctx, url)
 }
 
 func (a *app) flush(ctx context.Context) {

@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -40,7 +41,18 @@ func usageErrorf(format string, args ...any) error {
 
 var errInterrupted = errors.New("interrupted")
 
+// putOffCollecting lets a short command end before its first garbage collection,
+// which would take a fifth of its time.
+func putOffCollecting() {
+	const roomy = 400
+	if os.Getenv("GOGC") == "" {
+		usual := debug.SetGCPercent(roomy)
+		time.AfterFunc(100*time.Millisecond, func() { debug.SetGCPercent(usual) })
+	}
+}
+
 func main() {
+	putOffCollecting()
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)

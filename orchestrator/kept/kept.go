@@ -67,7 +67,7 @@ func (c Copy) Env() []string {
 	return []string{"LD_LIBRARY_PATH=" + c.LibraryPath}
 }
 
-var startOfHash = regexp.MustCompile(`^[0-9a-f]{12,64}$`)
+var hexadecimal = regexp.MustCompile(`^[0-9a-f]+$`)
 
 // folder is where a copy lies. The file beside it, with .json, says that it is whole.
 func (s Shelf) folder(hash string) string {
@@ -76,7 +76,7 @@ func (s Shelf) folder(hash string) string {
 
 // Find returns the copy whose hash begins so, and marks it as used.
 func (s Shelf) Find(hash string) (found Copy, ok bool) {
-	if !startOfHash.MatchString(hash) {
+	if len(hash) < 12 || len(hash) > 64 || !hexadecimal.MatchString(hash) {
 		return found, false
 	}
 	content, err := os.ReadFile(s.folder(hash) + ".json")

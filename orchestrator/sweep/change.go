@@ -145,13 +145,13 @@ func (s *Sweep) setAxis(key string, values []string, line int) error {
 	return nil
 }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_]\w{0,90}$`)
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // checkValue returns a value of the matrix as its condition spells it.
 func (s *Sweep) checkValue(key, value string) (string, error) {
 	if name, ok := strings.CutPrefix(key, receipts.EnvPrefix); ok {
 		switch {
-		case !variableName.MatchString(name):
+		case len(name) > 91 || !variableName.MatchString(name):
 			return "", fmt.Errorf("%q cannot name a variable; use letters, digits and _", name)
 		case name == "CUDA_VISIBLE_DEVICES":
 			return "", errors.New(`benchd sets CUDA_VISIBLE_DEVICES itself; choose GPUs with "devices"`)

@@ -18,7 +18,7 @@ func (s *Sweep) Choose(key string, values []string) error {
 	return nil
 }
 
-var refName = regexp.MustCompile(`^\w[\w./+@~^-]{0,200}$`)
+var refName = regexp.MustCompile(`^\w[\w./+@~^-]*$`)
 
 func (s *Sweep) choose(key string, values []string) error {
 	if len(values) == 0 || len(values) > mostValues {
@@ -39,7 +39,7 @@ func (s *Sweep) choose(key string, values []string) error {
 		spell = func(value string) (string, error) { return value, nil }
 		// What matches this can never begin like a path, so it is taken for a ref.
 		if s.Repository != nil {
-			offered = append(offered, slices.DeleteFunc(slices.Clone(values), func(value string) bool { return !refName.MatchString(value) })...)
+			offered = append(offered, slices.DeleteFunc(slices.Clone(values), func(value string) bool { return len(value) > 201 || !refName.MatchString(value) })...)
 		}
 	case key == "model":
 		var chosen []model

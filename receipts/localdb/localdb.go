@@ -149,10 +149,17 @@ func (c Cluster) stop(ctx context.Context) (wasRunning bool, err error) {
 	return true, nil
 }
 
+// MayBeRunning reports, without connecting, whether URL leads to a socket that
+// nobody else can have planted.
+func (c Cluster) MayBeRunning() bool {
+	_, err := os.Lstat(filepath.Join(c.socketDir(), ".s.PGSQL."+port))
+	return err == nil && checkPrivate(filepath.Dir(c.socketDir())) == nil
+}
+
 // Running reports whether the server takes connections. It finds out by
 // making one, since the files that a killed server leaves say that it runs.
 func (c Cluster) Running(ctx context.Context) bool {
-	if checkPrivate(filepath.Dir(c.socketDir())) != nil {
+	if !c.MayBeRunning() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)

@@ -11,7 +11,9 @@ import (
 
 // A socket's path has room for 103 bytes on macOS and 107 on Linux, and its
 // file name takes 14. Commas and the like mean something to clients.
-var usableSocketDir = regexp.MustCompile(`^[A-Za-z0-9_./\-]{1,88}$`)
+const longestSocketDir = 88
+
+var plainPath = regexp.MustCompile(`^[A-Za-z0-9_./\-]+$`)
 
 // socketDir returns the folder of the socket. Its parent is the user's alone.
 func (c Cluster) socketDir() string {
@@ -20,7 +22,7 @@ func (c Cluster) socketDir() string {
 	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
 		dir = resolved
 	}
-	if own := filepath.Join(dir, "socket"); usableSocketDir.MatchString(own) {
+	if own := filepath.Join(dir, "socket"); len(own) <= longestSocketDir && plainPath.MatchString(own) {
 		return own
 	}
 	// Not TMPDIR, which differs between a user's shells and services.

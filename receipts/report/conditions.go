@@ -33,7 +33,7 @@ func columnsFor(sets []receipts.Conditions) (keys []string) {
 	distinct := func(keys []string) int {
 		seen := map[string]bool{}
 		for _, set := range sets {
-			seen[fmt.Sprintf("%q", valuesOf(set, keys))] = true
+			seen[fingerprint(nil, valuesOf(set, keys)...)] = true
 		}
 		return len(seen)
 	}
@@ -42,9 +42,14 @@ func columnsFor(sets []receipts.Conditions) (keys []string) {
 			keys = append(keys, key)
 		}
 	}
+	toldApart := distinct(keys)
 	for _, key := range varying {
-		if with := append(slices.Clone(keys), key); distinct(with) > distinct(keys) || key == "build" || key == "gpu" {
-			keys = with
+		if slices.Contains(keys, key) {
+			continue
+		}
+		with := append(slices.Clone(keys), key)
+		if count := distinct(with); count > toldApart || key == "build" || key == "gpu" {
+			keys, toldApart = with, count
 		}
 	}
 	if slices.ContainsFunc(sets, func(c receipts.Conditions) bool { return c["test"] != "" }) {

@@ -4,12 +4,16 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 )
 
 // Plain writes out the characters that would steer a terminal, break a line or
 // reorder the text around them.
 func Plain(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
 	var plain strings.Builder
 	for _, r := range text {
 		if steers(r) {
@@ -29,12 +33,12 @@ var (
 	markup = strings.NewReplacer(`\`, `\\`, "`", "\\`", "*", `\*`, "[", `\[`, "]", `\]`, "|", `\|`, "~", `\~`, "$", `\$`, "#", `\#`,
 		"<", "&lt;", ">", "&gt;", "&", "&amp;", "://", `\://`, "www.", `www\.`)
 	// Inside a word, as in Q4_K_M or tg64@d4096, these two mean nothing.
-	looseUnderscores = regexp.MustCompile(`(^|[^\pL\pN_])_+|_+($|[^\pL\pN_])`)
+	looseUnderscores = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(^|[^\pL\pN_])_+|_+($|[^\pL\pN_])`) })
 	mention          = regexp.MustCompile(`(^|\W)@`)
 )
 
 func markdownText(text string) string {
-	text = looseUnderscores.ReplaceAllStringFunc(markup.Replace(Plain(text)), func(run string) string { return strings.ReplaceAll(run, "_", `\_`) })
+	text = looseUnderscores().ReplaceAllStringFunc(markup.Replace(Plain(text)), func(run string) string { return strings.ReplaceAll(run, "_", `\_`) })
 	// GitHub notifies a name even after an escaped @, but not across a word joiner.
 	return mention.ReplaceAllString(text, "$1@&NoBreak;")
 }

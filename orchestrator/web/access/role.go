@@ -36,10 +36,9 @@ const (
 		revoke usage on schema benchd, benchd_private from ROLE`
 )
 
-var roleName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.@-]*$`)
-
 // quotedRole refuses what Postgres would cut short, or take for every role.
 func quotedRole(name string) (string, error) {
+	roleName := regexp.MustCompile(`^[\pL\pN_][\pL\pN_.@-]*$`)
 	if !roleName.MatchString(name) || len(name) > 63 || name == "public" || name == "none" || strings.HasPrefix(name, "pg_") {
 		return "", &store.QueryError{Message: fmt.Sprintf("%q cannot name a role; choose a name such as analyst or grafana", name)}
 	}

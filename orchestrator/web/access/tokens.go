@@ -40,10 +40,9 @@ type digest = [sha256.Size]byte
 
 func (s Session) digest() digest { return sha256.Sum256([]byte(s)) }
 
-var tokenName = regexp.MustCompile(`^[\pL\pN][\pL\pN._@-]*$`)
-
 // Create makes a token and returns its secret. A lifetime of 0 has no end.
 func Create(ctx context.Context, db *store.Store, name string, mayWrite bool, lifetime time.Duration) (secret string, err error) {
+	tokenName := regexp.MustCompile(`^[\pL\pN][\pL\pN._@-]*$`)
 	if !tokenName.MatchString(name) || utf8.RuneCountInString(name) > 64 {
 		return "", &store.QueryError{Message: fmt.Sprintf("%q cannot name a token; use up to 64 letters, digits and . _ @ -", name)}
 	}
