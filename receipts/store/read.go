@@ -34,7 +34,7 @@ func (f Filter) sinceTest() string {
 // newestFirst is the query for the rows that pass a predicate, and the filter's Since and Limit.
 func (f Filter) newestFirst(predicate string) string {
 	return fmt.Sprintf(`
-		select %s, null
+		select %s, null::jsonb
 		from (select * from benchd_private.receipts r where %s order by r.measured_at desc nulls last, r.id limit nullif(%d, 0)) r
 		order by r.measured_at desc nulls last, (select test from benchd_private.workloads where id = r.workload_id), r.id`,
 		rowColumns, predicate+f.sinceTest(), f.Limit)
