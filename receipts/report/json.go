@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -12,6 +13,9 @@ import (
 // terminal or reorders text: DEL, the C1 controls and the bidirectional marks.
 // These occur only inside strings, so the JSON means the same.
 func PlainJSON(encoded []byte) []byte {
+	if len(encoded) == 0 || slices.Max(encoded) < 0x7f { // nearly always, and far quicker to see
+		return encoded
+	}
 	needsEscape := func(r rune) bool { return r >= 0x7f && steers(r) }
 	var plain []byte
 	for {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/benchd-dev/benchd/receipts"
 )
@@ -37,29 +39,7 @@ func (s *Store) Import(ctx context.Context, records iter.Seq2[receipts.Record, e
 	l := &loader{pool: s.pool, ids: map[key]int32{}, runs: map[string]storedRun{}, classes: receipts.Conditions{}}
 	defer l.rollback(ctx)
 
-	// The next chunk is read while Postgres takes this one.
-	chunks, failure := make(chan []bulkRow, 1), make(chan error, 1)
-	go func() {
-		defer close(failure)
-		for chunk := range chunks {
-			if err := l.load(ctx, chunk); err != nil {
-				failure <- err
-				return
-			}
-		}
-	}()
-	err := inChunks(records, func(chunk []bulkRow) error {
-		select {
-		case chunks <- chunk:
-			return nil
-		case err := <-failure:
-			return err
-		}
-	})
-	close(chunks)
-	if loading := <-failure; err == nil {
-		err = loading
-	}
+	err := inChunks(ctx, records, func(chunk []bulkRow) error { return l.load(ctx, chunk) })
 	if err == nil {
 		err = l.commit(ctx)
 	}
@@ -96,18 +76,54 @@ type bulkRow struct {
 	figures               *string
 }
 
-func inChunks(records iter.Seq2[receipts.Record, error], send func([]bulkRow) error) error {
+// inChunks hands use the records in order. While it has one chunk, the next is
+// hashed and a third is read.
+func inChunks(ctx context.Context, records iter.Seq2[receipts.Record, error], use func([]bulkRow) error) error {
+	stages, working := errgroup.WithContext(ctx)
+	read, hashed := make(chan []bulkRow), make(chan []bulkRow)
+	send := func(to chan<- []bulkRow, chunk []bulkRow) error {
+		select {
+		case to <- chunk:
+			return nil
+		case <-working.Done():
+			return context.Cause(working)
+		}
+	}
+	stages.Go(func() error {
+		defer close(hashed)
+		for chunk := range read {
+			for i := range chunk {
+				if err := chunk[i].hash(); err != nil {
+					return err
+				}
+			}
+			if err := send(hashed, chunk); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	stages.Go(func() error {
+		for chunk := range hashed {
+			if err := use(chunk); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	err := readChunks(records, func(chunk []bulkRow) error { return send(read, chunk) })
+	close(read)
+	return cmp.Or(err, stages.Wait())
+}
+
+func readChunks(records iter.Seq2[receipts.Record, error], send func([]bulkRow) error) error {
 	var chunk []bulkRow
 	size := 0
 	for record, err := range records {
 		if err != nil {
 			return err
 		}
-		row, err := bulkRowOf(record)
-		if err != nil {
-			return err
-		}
-		chunk = append(chunk, row)
+		chunk = append(chunk, bulkRow{Record: record})
 		if size += weightOf(record.Receipt); len(chunk) == chunkRows || size >= chunkBytes {
 			if err := send(chunk); err != nil {
 				return err
@@ -128,16 +144,17 @@ func weightOf(r receipts.Receipt) int {
 		entry*(len(r.Conditions)+len(r.Observations)+len(r.Telemetry)+len(r.Warnings)+len(r.Command))
 }
 
-func bulkRowOf(record receipts.Record) (bulkRow, error) {
-	r := record.Receipt
+// hash works out all of the row but its record.
+func (row *bulkRow) hash() error {
+	r := row.Receipt
 	if r.ID == "" || r.Run == "" {
-		return bulkRow{}, fmt.Errorf("receipt %q is not a sealed receipt of a run", r.ID)
+		return fmt.Errorf("receipt %q is not a sealed receipt of a run", r.ID)
 	}
 	digest, err := r.Digest()
-	row := bulkRow{Record: record, digest: key(digest[:16]), command: commandOf(r), output: outputOf(r)}
+	row.digest, row.command, row.output = key(digest[:16]), commandOf(r), outputOf(r)
 	row.form, row.figures = formOf(r)
 	row.workload, row.context = fingerprints(r)
-	return row, err
+	return err
 }
 
 var fingerprintSeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
@@ -164,7 +181,7 @@ func fingerprints(r receipts.Receipt) (workload, context key) {
 
 // Known counts what Import would, and stores nothing.
 func (s *Store) Known(ctx context.Context, records iter.Seq2[receipts.Record, error]) (counts Imported, _ error) {
-	err := inChunks(records, func(chunk []bulkRow) error {
+	err := inChunks(ctx, records, func(chunk []bulkRow) error {
 		fresh, err := unknownRows(ctx, s.pool, chunk)
 		counts.New += len(fresh)
 		counts.Known += len(chunk) - len(fresh)
