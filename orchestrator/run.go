@@ -2,6 +2,8 @@ package orchestrator
 
 import (
 	"context"
+	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -51,6 +53,12 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 	var workers sync.WaitGroup
 	for _, lane := range e.lanes(plan, order) {
 		workers.Go(func() {
+			// No caller can catch a panic here, and a daemon that died of it would resume this very run.
+			defer func() {
+				if bug := recover(); bug != nil {
+					stop(fmt.Errorf("a bug in benchd: %v\n%s", bug, debug.Stack()))
+				}
+			}()
 			for at, launch := range lane {
 				if e.isDone(launch, round) {
 					continue

@@ -110,17 +110,21 @@ func TestAJobRunsOnceThoughRiverDeliversNothing(t *testing.T) {
 }
 
 func TestAJobThatPanicsFailsAndTheNextOneRuns(t *testing.T) {
-	var once sync.Once
-	r := newRig(t, func(message string) {
-		if message == "run started" {
-			once.Do(func() { panic("a planted bug") })
-		}
-	})
-	if job := r.run(); job.State != queue.Failed || !strings.Contains(*job.Error, "a planted bug") {
-		t.Errorf("the job is %s", job.State)
+	for _, moment := range []string{"run started", "launch"} {
+		t.Run(moment, func(t *testing.T) {
+			var once sync.Once
+			r := newRig(t, func(message string) {
+				if message == moment {
+					once.Do(func() { panic("a planted bug") })
+				}
+			})
+			if job := r.run(); job.State != queue.Failed || !strings.Contains(*job.Error, "a planted bug") {
+				t.Errorf("the job is %s", job.State)
+			}
+			if job := r.run(); job.State != queue.Finished {
+				t.Errorf("the next job is %s", job.State)
+			}
+			r.expectLaunches(2)
+		})
 	}
-	if job := r.run(); job.State != queue.Finished {
-		t.Errorf("the next job is %s", job.State)
-	}
-	r.expectLaunches(2)
 }
