@@ -68,7 +68,7 @@ type desk struct {
 
 func newDesk(t testing.TB) *desk {
 	t.Helper()
-	d := &desk{t: t, dir: t.TempDir(), url: storetest.URL(t)}
+	d := &desk{t: t, dir: t.TempDir(), url: storetest.MigratedURL(t)}
 	home := t.TempDir()
 	if err := os.Symlink(filepath.Join(shared, "cache"), filepath.Join(home, "cache")); err != nil {
 		t.Fatal(err)

@@ -38,7 +38,8 @@ func TestWhatEarlierReleasesStoredAndAnswered(t *testing.T) {
 		t.Fatal("there is no release to test against")
 	}
 	for _, folder := range folders {
-		d := newDesk(t)
+		// A backup of an earlier schema needs a database that benchd has not opened.
+		d := newDesk(t).with("BENCHD_DB=" + storetest.URL(t))
 		if err := os.CopyFS(d.dir, os.DirFS(folder)); err != nil {
 			t.Fatal(err)
 		}

@@ -46,26 +46,59 @@ func stop() {
 // and is no superuser.
 func URL(t testing.TB) string {
 	t.Helper()
-	if err := start(); err != nil {
-		t.Fatal(err)
-	}
-	url := localdb.In(home).URL()
-	conn, err := pgx.Connect(t.Context(), strings.Replace(url, "user=benchd", "user=postgres", 1))
+	url, err := create(t.Context(), fmt.Sprint("test", databases.Add(1)), "template1")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close(t.Context())
-	name := fmt.Sprint("test", databases.Add(1))
-	if _, err := conn.Exec(t.Context(), "create database "+name+" owner benchd"); err != nil {
+	return url
+}
+
+// MigratedURL is URL for a database that benchd has opened once. Copying one is
+// several times quicker than migrating.
+func MigratedURL(t testing.TB) string {
+	t.Helper()
+	if err := makeTemplate(); err != nil {
 		t.Fatal(err)
 	}
-	return strings.Replace(url, "///benchd", "///"+name, 1)
+	url, err := create(t.Context(), fmt.Sprint("test", databases.Add(1)), template)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return url
+}
+
+const template = "migrated"
+
+var makeTemplate = sync.OnceValue(func() error {
+	url, err := create(context.Background(), template, "template1")
+	if err != nil {
+		return err
+	}
+	db, err := store.Open(context.Background(), url)
+	if err == nil {
+		db.Close()
+	}
+	return err
+})
+
+func create(ctx context.Context, name, from string) (string, error) {
+	if err := start(); err != nil {
+		return "", err
+	}
+	url := localdb.In(home).URL()
+	conn, err := pgx.Connect(ctx, strings.Replace(url, "user=benchd", "user=postgres", 1))
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, "create database "+name+" owner benchd template "+from)
+	return strings.Replace(url, "///benchd", "///"+name, 1), err
 }
 
 // Open returns a store on a new database, and that database's address.
 func Open(t testing.TB) (*store.Store, string) {
 	t.Helper()
-	url := URL(t)
+	url := MigratedURL(t)
 	db, err := store.Open(t.Context(), url)
 	if err != nil {
 		t.Fatal(err)
