@@ -5,7 +5,7 @@ TOOLS := sh deployments/tools.sh
 FUZZTIME ?= 5m
 PREFIX ?= $(HOME)/.local
 
-.PHONY: build gpu-bundle install demo test lint macos race fuzz bench ptx
+.PHONY: build gpu-bundle install demo test lint macos race vuln fuzz bench ptx
 
 build:
 	go build -o bin/benchd ./cmd/benchd
@@ -41,6 +41,10 @@ macos:
 race:
 	$(TOOLS) test
 	GOFLAGS="$$GOFLAGS -race" go test -timeout 90m ./...
+
+# VULNDB may be a file:// URL of a folder of OSV reports, for a machine without the internet.
+vuln:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db '$(VULNDB)') ./...
 
 fuzz:
 	grep -r --include='*_test.go' '^func Fuzz' . | sed -E 's|/[^/]*:func (Fuzz[A-Za-z]*).*| \1|' | while read -r package target; do \
