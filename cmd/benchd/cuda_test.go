@@ -300,6 +300,7 @@ func TestLlamaBenchReceiptsGetTheirShareOfTheCeilings(t *testing.T) {
 		}
 	}
 	d.run(0, "roofline", "--gpu", "L4").says("tiny F16 pp8", "tiny F16 tg2")
+	d.run(2, "roofline", "--gpu", "L4", "--where", "nosuch=1", "--where", "test=pp8").says("nosuch")
 }
 
 var wholeCheck = flag.Bool("whole-check", false, "also interpret every case of kernels check, which takes minutes")

@@ -23,7 +23,8 @@ import (
 const mostRooflineReceipts = 20_000
 
 func (a *app) rooflineCommand() *cobra.Command {
-	var name, device, shape, where string
+	var name, device, shape string
+	var where []string
 	var changes sweepFlags
 	cmd := &cobra.Command{
 		Use:   "roofline [SWEEP]",
@@ -46,7 +47,7 @@ and those of llama-bench follow.`,
 			if err != nil {
 				return err
 			}
-			selector, err := parseSelector(where)
+			selector, err := parseSelector(strings.Join(where, ","))
 			if err != nil {
 				return err
 			}
@@ -68,7 +69,7 @@ and those of llama-bench follow.`,
 	registerDevice(cmd, &device)
 	cmd.Flags().StringVar(&shape, "shape", "", "a named `model` or a GGUF file, for the heads")
 	cmd.Flags().StringArrayVar(&changes.sets, "set", nil, "a setting of the cuda runner: `key=value`, or key=a,b for several")
-	cmd.Flags().StringVar(&where, "where", "", "a `selector` for the receipts to show")
+	cmd.Flags().StringArrayVar(&where, "where", nil, "a `selector` for the receipts to show")
 	return cmd
 }
 
