@@ -79,12 +79,12 @@ create table benchd_private.outputs (
 create index on benchd_private.outputs (stored_at);
 
 create table benchd_private.retention (
-    only_row      boolean primary key default true check (only_row),
+    only_row       boolean primary key default true check (only_row),
     -- Null keeps outputs for ever.
-    days          integer check (days > 0),
-    pruned_at     timestamptz,
-    -- No pruning, under any setting, has touched what was measured since.
-    pruned_before timestamptz
+    days           integer check (days > 0),
+    pruned_at      timestamptz,
+    -- The id of the last run to lose an output so. Later ones have to have theirs.
+    pruned_through integer
 );
 insert into benchd_private.retention default values;
 

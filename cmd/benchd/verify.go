@@ -16,7 +16,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Short: "Check that receipts are still what was stored",
 		Long: `Hashes each receipt again, with its conditions, command line and raw output, and
 lists those whose hash is not the one that was stored with them, or whose output
-is gone though the retention did not take it.`,
+is gone though the retention has not reached their run.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			selector, err := parseSelector(strings.Join(args, ","))
 			if err != nil {

@@ -99,8 +99,9 @@ func TestRetentionPrunesOldOutputAndNothingElse(t *testing.T) {
 			t.Errorf("under a longer retention, earlier pruning counts as damage: %q (%v)", l.damage(), err)
 		}
 	}
-	l.tamper("outputs", "delete from outputs where stdout = 'new'")
-	if problems := l.damage(); len(problems) != 1 || !strings.Contains(problems[0], "is gone") {
+	printing(300, "imported later")
+	l.tamper("outputs", "delete from outputs where stdout in ('new', 'imported later')")
+	if problems := l.damage(); len(problems) != 2 || !strings.Contains(problems[0], "is gone") {
 		t.Errorf("a deleted output gives %q", problems)
 	}
 }

@@ -37,17 +37,20 @@ func (s *Store) SetRetention(ctx context.Context, days *int) (int64, error) {
 func (s *Store) pruneOutputs(ctx context.Context) (pruned int64, err error) {
 	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		due, err := tx.Exec(ctx, `
-			update benchd_private.retention set pruned_at = now(), pruned_before = greatest(pruned_before, benchd_private.retained_since())
+			update benchd_private.retention set pruned_at = now()
 			where days is not null and (pruned_at is null or pruned_at < now() - interval '20 hours')`)
 		if err != nil || due.RowsAffected() == 0 {
 			return err
 		}
 		// A recent launch may have printed the very same as an old one.
-		deleted, err := tx.Exec(ctx, `
-			delete from benchd_private.outputs o where stored_at < benchd_private.retained_since() and not exists (
-				select from benchd_private.receipts r where r.output_key = o.key and r.measured_at >= benchd_private.retained_since())`)
-		pruned = deleted.RowsAffected()
-		return err
+		return tx.QueryRow(ctx, `
+			with deleted as (
+				delete from benchd_private.outputs o where stored_at < benchd_private.retained_since() and not exists (
+					select from benchd_private.receipts r where r.output_key = o.key and r.measured_at >= benchd_private.retained_since())
+				returning key)
+			update benchd_private.retention
+			set pruned_through = greatest(pruned_through, (select max(r.run_id) from deleted join benchd_private.receipts r on r.output_key = deleted.key))
+			returning (select count(*) from deleted)`).Scan(&pruned)
 	})
 	return pruned, err
 }

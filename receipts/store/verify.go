@@ -44,7 +44,7 @@ func (s *Store) findLostOutputs(ctx context.Context, selector receipts.Selector,
 	rows, _ := s.pool.Query(ctx, `
 		select r.id, run.name from benchd_private.receipts r join benchd_private.runs run on run.id = r.run_id
 		where `+predicate+` and r.output_key is not null and not exists (select from benchd_private.outputs where key = r.output_key)
-			and coalesce(r.measured_at, '-infinity') >= coalesce((select pruned_before from benchd_private.retention), '-infinity')
+			and r.run_id > (select coalesce(pruned_through, 0) from benchd_private.retention)
 		order by r.measured_at desc nulls last, r.id`, pgx.QueryExecModeExec)
 	lost := Damage{Problem: "its raw output is gone, and the retention did not take it"}
 	_, err = pgx.ForEachRow(rows, []any{&lost.ID, &lost.Run}, func() error { damaged(lost); return nil })
