@@ -11,7 +11,7 @@ select r.id, run.name as run, run.kind as run_kind, run.sweep, r.round, r.measur
        w.metric, w.better, r.value, r.samples, r.peak_mem_gb, r.mfu_percent, r.note,
        coalesce(r.warnings, '{}') as warnings,
        retraction.reason as retracted,
-       case when run.kind <> 'ab' then w.series end as series,
+       case when run.kind <> 'ab' then w.series end as series, nullif(w.lane, '') as lane,
        w.runner, w.test, w.model, w.quant,
        w.conditions ->> 'weights' as weights,
        w.conditions ->> 'flash_attn' as flash_attn,
@@ -56,7 +56,7 @@ select run.name as run, run.kind as run_kind, run.sweep, run.host, run.started_a
 from benchd_private.runs run;
 
 create view benchd.points as
-select w.series, w.runner, w.test, w.model, w.quant, w.conditions ->> 'flash_attn' as flash_attn, w.host, w.gpu,
+select w.series, nullif(w.lane, '') as lane, w.runner, w.test, w.model, w.quant, w.conditions ->> 'flash_attn' as flash_attn, w.host, w.gpu,
        c.conditions ->> 'build' as build, c.conditions ->> 'commit' as commit, c.conditions ->> 'driver' as driver, w.metric, w.better,
        percentile_cont(0.5) within group (order by r.value) as value,
        100 * stddev_samp(r.value) / nullif(abs(avg(r.value)), 0) as spread_pct,
@@ -70,7 +70,7 @@ where r.status = 'ok' and run.kind <> 'ab' and not exists (select from benchd_pr
 group by w.id, run.id, c.id;
 
 create view benchd.latest as
-select w.series, w.runner, w.test, w.model, w.quant, w.conditions ->> 'flash_attn' as flash_attn, w.host, w.gpu,
+select w.series, nullif(w.lane, '') as lane, w.runner, w.test, w.model, w.quant, w.conditions ->> 'flash_attn' as flash_attn, w.host, w.gpu,
        c.conditions ->> 'build' as build, c.conditions ->> 'commit' as commit, c.conditions ->> 'driver' as driver, w.metric, w.better,
        summary.value, summary.n_ok, summary.peak_mem_gb, newest.measured_at, newest.run, newest.sweep, newest.label,
        w.conditions || c.conditions as conditions
@@ -146,6 +146,7 @@ begin
             ('retracted_at', 'When it was retracted.'),
             ('undone_at', 'When the retraction was undone; null while it stands.'),
             ('series', 'Equal for one workload on one machine through time; null in a run of ab.'),
+            ('lane', 'Keeps apart series that have the same workload and machine, such as builds that one sweep runs side by side.'),
             ('runner', 'What ran it, such as llama-bench, cuda or command.'),
             ('test', 'The test, such as pp512 or tg64@d4096.'),
             ('model', 'The model file''s name without quant, shard suffix or extension.'),

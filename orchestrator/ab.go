@@ -134,7 +134,7 @@ func (e *execution) takeTurn(ctx context.Context, pair match, turn abtest.Turn, 
 		if e.isDone(launch, turn.Round) {
 			continue
 		}
-		e.Observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: e.run.Rounds, Left: left, AtMost: true})
+		e.Observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: *e.run.Rounds, Left: left, AtMost: true})
 		if err := e.measure(ctx, launch, turn.Round); err != nil {
 			return err
 		}

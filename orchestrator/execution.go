@@ -43,7 +43,7 @@ func (b *Bench) newExecution(s *sweep.Sweep, kind receipts.RunKind, rounds int, 
 		kept:   map[string][]receipts.Receipt{}, learned: map[string]receipts.Conditions{},
 		run: receipts.Run{
 			ID: id, Kind: kind, Sweep: s.Name, File: s.File, Source: s.Source, Command: options.Command,
-			Host: b.Host.Name, Note: options.Note, StartedAt: now, Rounds: rounds,
+			Host: b.Host.Name, Note: options.Note, StartedAt: now, Rounds: &rounds,
 		},
 	}
 	for _, r := range options.Stored {

@@ -63,9 +63,9 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 				if e.isDone(launch, round) {
 					continue
 				}
-				left := e.clock.expected(lane[at:]) + time.Duration(e.run.Rounds-round)*e.clock.expected(lane)
+				left := e.clock.expected(lane[at:]) + time.Duration(*e.run.Rounds-round)*e.clock.expected(lane)
 				if launch.Skip == "" {
-					e.Observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: e.run.Rounds, Left: left})
+					e.Observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: *e.run.Rounds, Left: left})
 				}
 				if err := e.measure(ctx, launch, round); err != nil {
 					stop(err)

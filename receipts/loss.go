@@ -28,5 +28,6 @@ func (r Receipt) LossReceipts() (ids []string) {
 	return ids
 }
 
-// MeaninglessLoss is the warning that goes with any loss of a model with random weights.
+// MeaninglessLoss is the warning that goes with any loss of a model with
+// random weights. Its wording may change.
 const MeaninglessLoss = "loss on random weights is meaningless, and says nothing about a trained model"

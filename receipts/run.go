@@ -19,7 +19,7 @@ const (
 	ImportedRun RunKind = "import"
 )
 
-// A Run is one execution of a sweep.
+// A Run is one execution of a sweep. A text that it lacks is empty.
 type Run struct {
 	ID    string  `json:"id"`
 	Kind  RunKind `json:"kind"`
@@ -32,8 +32,8 @@ type Run struct {
 	Host      string    `json:"host"`
 	Note      string    `json:"note"`
 	StartedAt time.Time `json:"started_at"`
-	// Rounds is how many were planned, or for an ABRun allowed.
-	Rounds int `json:"rounds"`
+	// Rounds is how many were planned, or for an ABRun allowed. It is nil for an ImportedRun.
+	Rounds *int `json:"rounds"`
 	// LabelKeys are the conditions that may differ when labels are compared.
 	LabelKeys []string `json:"label_keys"`
 	// FinishedAt is nil while the run goes on, and if benchd was killed.

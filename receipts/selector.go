@@ -64,7 +64,8 @@ func (t Term) Key() string { return strings.ToLower(t.Name) }
 // Value returns the value without its escapes.
 func (t Term) Value() string { return strings.Join(t.pieces, "*") }
 
-// Matches reports whether value, "" for an absent one, satisfies the term.
+// Matches reports whether value, "" for an absent one, satisfies the term. Unlike
+// the database, it does not take a commit for the same as its shortened form.
 func (t Term) Matches(value string) bool {
 	if len(t.pieces) < 2 {
 		return value == t.Value()

@@ -2,39 +2,6 @@ package receipts
 
 import "time"
 
-// A Series is one workload on one machine through time.
-type Series struct {
-	// ID is the column "series" of the view receipts.
-	ID string `json:"series"`
-	// Conditions are those of the workload and the machine.
-	Conditions Conditions `json:"conditions"`
-	Metric     string     `json:"metric"`
-	Better     Direction  `json:"better"`
-	Lane       string     `json:"lane,omitempty"`
-	// Points are oldest first.
-	Points []Point `json:"points"`
-}
-
-// A Point is what one run measured for a series, without retracted receipts.
-type Point struct {
-	Run   string `json:"run"`
-	Sweep string `json:"sweep"`
-	// Receipt is the ID of the run's first ok receipt, or else of its first
-	// failure. At and Conditions are that receipt's.
-	Receipt string    `json:"receipt"`
-	At      time.Time `json:"at"`
-	// Conditions are those of the build and the environment. Points share them.
-	Conditions Conditions `json:"conditions"`
-	// Value and PeakMemGB are medians over the ok receipts, and nil without any.
-	Value     *float64 `json:"value"`
-	PeakMemGB *float64 `json:"peak_mem_gb"`
-	NOK       int      `json:"n_ok"`
-	// NFailed counts the receipts that are failed, timeout or invalid.
-	NFailed int `json:"n_failed"`
-	// Unfinished is set while the run goes on, and if benchd was killed.
-	Unfinished bool `json:"unfinished"`
-}
-
 // PeakMemory is the metric of a step in a series' memory.
 const PeakMemory = "peak_mem_gb"
 

@@ -163,6 +163,9 @@ func uncompared(rows []receipts.Comparison) error {
 
 // withMoreRounds returns the command of an A/B with room for an interval about half as wide.
 func withMoreRounds(run receipts.Run) []string {
-	rounds := min(max(4*run.Rounds, abtest.DefaultMaxRounds), sweep.MostRounds)
+	rounds := abtest.DefaultMaxRounds
+	if run.Rounds != nil {
+		rounds = min(max(4**run.Rounds, rounds), sweep.MostRounds)
+	}
 	return append(withoutFlags(run.Command, "--max-rounds", "--budget", "--precision"), "--max-rounds", strconv.Itoa(rounds))
 }

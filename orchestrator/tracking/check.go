@@ -110,8 +110,8 @@ func (c *checker) checkSeries(ctx context.Context) error {
 		return err
 	}
 	var all judgement
-	var nameless []receipts.Point
-	err = store.EachSpan(ctx, c.tx, spans, func(some []receipts.Series) error {
+	var nameless []store.Point
+	err = store.EachSpan(ctx, c.tx, spans, func(some []store.Series) error {
 		for i := range some {
 			// Half a run is no point yet.
 			points := some[i].Points
@@ -119,8 +119,8 @@ func (c *checker) checkSeries(ctx context.Context) error {
 				points = points[:len(points)-1]
 			}
 			some[i].Points, c.Series, c.Points = points, c.Series+1, c.Points+len(points)
-			if len(points) > 0 && !slices.ContainsFunc(points, func(p receipts.Point) bool { return p.NOK > 0 }) {
-				nameless = append(nameless, slices.DeleteFunc(slices.Clone(points), func(p receipts.Point) bool { return !isNew[p.Run] })...)
+			if len(points) > 0 && !slices.ContainsFunc(points, func(p store.Point) bool { return p.NOK > 0 }) {
+				nameless = append(nameless, slices.DeleteFunc(slices.Clone(points), func(p store.Point) bool { return !isNew[p.Run] })...)
 			}
 		}
 		return c.judge(ctx, some, &all)
@@ -158,7 +158,7 @@ func (c *checker) spansOf(ctx context.Context, runs []int32) ([]store.Span, erro
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[store.Span])
 }
 
-func (c *checker) judge(ctx context.Context, some []receipts.Series, all *judgement) error {
+func (c *checker) judge(ctx context.Context, some []store.Series, all *judgement) error {
 	ids := make([]string, len(some))
 	for i, series := range some {
 		ids[i] = series.ID
@@ -192,8 +192,8 @@ func (c *checker) judge(ctx context.Context, some []receipts.Series, all *judgem
 // what would have named them, such as the test or the metric, is only printed
 // by a launch that works. They count for the series that have all of their
 // conditions, ran in the sweep's run before, and are missing from this one.
-func (c *checker) judgeNameless(ctx context.Context, nameless []receipts.Point, all *judgement) error {
-	failuresOf := map[string][]receipts.Point{}
+func (c *checker) judgeNameless(ctx context.Context, nameless []store.Point, all *judgement) error {
+	failuresOf := map[string][]store.Point{}
 	var spans []store.Span
 	for _, failure := range nameless {
 		rows, _ := c.tx.Query(ctx, `
@@ -222,10 +222,10 @@ func (c *checker) judgeNameless(ctx context.Context, nameless []receipts.Point, 
 		}
 	}
 	var judged judgement
-	err := store.EachSpan(ctx, c.tx, spans, func(some []receipts.Series) error {
+	err := store.EachSpan(ctx, c.tx, spans, func(some []store.Series) error {
 		for i := range some {
 			some[i].Points = append(some[i].Points, failuresOf[some[i].ID]...)
-			slices.SortStableFunc(some[i].Points, func(a, b receipts.Point) int { return a.At.Compare(b.At) })
+			slices.SortStableFunc(some[i].Points, func(a, b store.Point) int { return a.At.Compare(b.At) })
 		}
 		return c.judge(ctx, some, &judged)
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/stats"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 // A member is one series' part in an alert.
@@ -30,7 +31,7 @@ type member struct {
 type finding struct {
 	member
 	// good is the last run that is surely at the old level, and newest the series' last.
-	good, newest receipts.Point
+	good, newest store.Point
 }
 
 // A judgement is what one series' runs mean for alerts.
@@ -48,7 +49,7 @@ type judge struct {
 
 // judgeSeries compares a series with its part in earlier alerts. With
 // suspicious, one bad night on a new build is a finding too.
-func judgeSeries(series receipts.Series, members []member, marginPct float64, suspicious bool) judgement {
+func judgeSeries(series store.Series, members []member, marginPct float64, suspicious bool) judgement {
 	j := judge{marginPct: marginPct, members: slices.Clone(members)}
 	search := stats.Search{MarginPct: marginPct, Repeated: true}
 	values, memory := valueTrace(series, search), memoryTrace(series, search)
@@ -192,7 +193,7 @@ func (j *judge) cameBack(t trace, m member) *time.Time {
 	return nil
 }
 
-func ranAgain(points []receipts.Point, failedAt time.Time) *time.Time {
+func ranAgain(points []store.Point, failedAt time.Time) *time.Time {
 	if n := len(points); n > 0 && points[n-1].NOK > 0 && points[n-1].At.After(failedAt) {
 		return &points[n-1].At
 	}
@@ -200,9 +201,9 @@ func ranAgain(points []receipts.Point, failedAt time.Time) *time.Time {
 }
 
 // noteRecovery also withdraws a member whose runs have all been retracted.
-func (m *member) noteRecovery(points []receipts.Point, at *time.Time) {
+func (m *member) noteRecovery(points []store.Point, at *time.Time) {
 	m.recoveredAt = at
-	if m.retracted && !slices.ContainsFunc(points, func(p receipts.Point) bool {
+	if m.retracted && !slices.ContainsFunc(points, func(p store.Point) bool {
 		return !p.At.Before(m.step.At) && m.isAtNewLevel(p)
 	}) {
 		m.recoveredAt = &m.step.At
@@ -211,7 +212,7 @@ func (m *member) noteRecovery(points []receipts.Point, at *time.Time) {
 	m.retracted = false
 }
 
-func (m *member) isAtNewLevel(p receipts.Point) bool {
+func (m *member) isAtNewLevel(p store.Point) bool {
 	value := p.Value
 	if m.kind == receipts.AlertMemory {
 		value = p.PeakMemGB
@@ -223,7 +224,7 @@ func (m *member) isAtNewLevel(p receipts.Point) bool {
 }
 
 // beganToFail finds a cell that once ran, and none of whose newest launches did.
-func beganToFail(series receipts.Series) (f finding, ok bool) {
+func beganToFail(series store.Series) (f finding, ok bool) {
 	first := len(series.Points)
 	for first > 0 && series.Points[first-1].NOK == 0 {
 		first--

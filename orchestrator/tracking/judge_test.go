@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 var years = flag.Int("years", 50, "how many series of a year the night-by-night test feeds")
@@ -17,10 +18,10 @@ var years = flag.Int("years", 50, "how many series of a year the night-by-night 
 // feed judges a series after each night as a check does, without confirmations,
 // and returns its members with the night on which each was raised.
 func feed(nights int, value func(night int) float64) (members []member, raisedOn []int) {
-	series := receipts.Series{Metric: receipts.TokensPerSecond, Better: receipts.Higher}
-	var points []receipts.Point
+	series := store.Series{Metric: receipts.TokensPerSecond, Better: receipts.Higher}
+	var points []store.Point
 	for night := range nights {
-		points = append(points, receipts.Point{Run: fmt.Sprint(night), At: time.Unix(int64(night)*86400, 0), Value: new(value(night)), NOK: 1})
+		points = append(points, store.Point{Run: fmt.Sprint(night), At: time.Unix(int64(night)*86400, 0), Value: new(value(night)), NOK: 1})
 		depth := recentRuns
 		if night%7 == 0 {
 			depth = yearOfRuns
@@ -162,9 +163,9 @@ func TestOneBadNightIsSuspectOnlyOnANewBuild(t *testing.T) {
 		"slow the night before": {[]float64{100, 101, 99, 100, 100, 100, 91, 90}, "abcdefgh", 5},
 		"three nights before":   {[]float64{100, 101, 99.5, 90}, "abcd", 2},
 	} {
-		series := receipts.Series{Better: receipts.Higher}
+		series := store.Series{Better: receipts.Higher}
 		for night, value := range c.values {
-			series.Points = append(series.Points, receipts.Point{
+			series.Points = append(series.Points, store.Point{
 				Run: fmt.Sprint(night), At: time.Unix(int64(night), 0), Value: &value, NOK: 1, Conditions: receipts.Conditions{"commit": c.builds[night : night+1]},
 			})
 		}

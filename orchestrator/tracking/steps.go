@@ -20,7 +20,7 @@ const leastMemoryStepGB = 1.0 / 64
 // Steps returns the steps of every series that has a matching receipt, newest first.
 func Steps(ctx context.Context, db *store.Store, selector receipts.Selector, marginPct float64) ([]receipts.Step, error) {
 	steps := []receipts.Step{}
-	err := db.EachSeries(ctx, selector, func(series receipts.Series) error {
+	err := db.EachSeries(ctx, selector, func(series store.Series) error {
 		steps = append(steps, StepsOf(series, marginPct)...)
 		return nil
 	})
@@ -29,7 +29,7 @@ func Steps(ctx context.Context, db *store.Store, selector receipts.Selector, mar
 }
 
 // StepsOf returns the steps in a series' value and in its memory, oldest first.
-func StepsOf(series receipts.Series, marginPct float64) (steps []receipts.Step) {
+func StepsOf(series store.Series, marginPct float64) (steps []receipts.Step) {
 	search := stats.Search{MarginPct: marginPct}
 	for _, t := range []trace{valueTrace(series, search), memoryTrace(series, search)} {
 		for _, shift := range t.Shifts {
@@ -51,7 +51,7 @@ type Band struct {
 }
 
 // BandsOf returns a band for each point that has a value, or none if there are too few to know the noise.
-func BandsOf(series receipts.Series) (bands []Band) {
+func BandsOf(series store.Series) (bands []Band) {
 	t := valueTrace(series, stats.Search{})
 	if math.IsNaN(t.Noise) {
 		return nil
@@ -66,29 +66,29 @@ func BandsOf(series receipts.Series) (bands []Band) {
 // A trace is one quantity of a series, at the points that have it.
 type trace struct {
 	stats.History
-	series receipts.Series
+	series store.Series
 	metric string
 	better receipts.Direction
-	points []receipts.Point
+	points []store.Point
 	values []float64
 }
 
-func valueTrace(series receipts.Series, search stats.Search) trace {
-	return trace{series: series, metric: series.Metric, better: series.Better}.of(func(p receipts.Point) *float64 { return p.Value }, search)
+func valueTrace(series store.Series, search stats.Search) trace {
+	return trace{series: series, metric: series.Metric, better: series.Better}.of(func(p store.Point) *float64 { return p.Value }, search)
 }
 
-func memoryTrace(series receipts.Series, search stats.Search) trace {
+func memoryTrace(series store.Series, search stats.Search) trace {
 	t := trace{series: series, metric: receipts.PeakMemory, better: receipts.Lower}
 	if series.Metric == receipts.PeakMemory {
 		return t
 	}
-	t = t.of(func(p receipts.Point) *float64 { return p.PeakMemGB }, search)
+	t = t.of(func(p store.Point) *float64 { return p.PeakMemGB }, search)
 	t.Shifts = slices.DeleteFunc(t.Shifts, func(shift stats.Shift) bool { return math.Abs(shift.After-shift.Before) < leastMemoryStepGB })
 	return t
 }
 
-func (t trace) of(quantity func(receipts.Point) *float64, search stats.Search) trace {
-	lacksIt := func(p receipts.Point) bool { return quantity(p) == nil }
+func (t trace) of(quantity func(store.Point) *float64, search stats.Search) trace {
+	lacksIt := func(p store.Point) bool { return quantity(p) == nil }
 	if t.points = t.series.Points; slices.ContainsFunc(t.points, lacksIt) {
 		t.points = slices.DeleteFunc(slices.Clone(t.points), lacksIt)
 	}
@@ -102,7 +102,7 @@ func (t trace) of(quantity func(receipts.Point) *float64, search stats.Search) t
 
 // oddsOf favours the runs at which something changed, and the more so the rarer
 // that kind of change is: a new driver says much, and a nightly build nothing.
-func oddsOf(points []receipts.Point) []float64 {
+func oddsOf(points []store.Point) []float64 {
 	const mostOdds = 30
 	changedAt := map[receipts.Class][]int{}
 	for i := 1; i < len(points); i++ {
@@ -144,7 +144,7 @@ func changePct(before, after float64) *float64 {
 	return new(100 * (after - before) / math.Abs(before))
 }
 
-func stepBetween(series receipts.Series, before, after receipts.Point) receipts.Step {
+func stepBetween(series store.Series, before, after store.Point) receipts.Step {
 	return receipts.Step{
 		Series: series.ID, Conditions: series.Conditions.With(after.Conditions), Metric: series.Metric, Better: series.Better,
 		At: after.At, BeforeAt: before.At, Run: after.Run, Receipt: after.Receipt, BeforeRun: before.Run,

@@ -79,7 +79,7 @@ func (e *Export) Each(ctx context.Context, visit func(receipts.Record) error) er
 
 func (e *Export) runDetails(ctx context.Context, run string) (details *receipts.RunDetails, _ error) {
 	err := e.tx.QueryRow(ctx, `
-		select (to_jsonb(run) - 'id' - 'name') || jsonb_build_object('id', run.name, 'findings', (
+		select (to_jsonb(run) - 'id' - 'name') || jsonb_build_object('id', run.name, 'command', coalesce(run.command, '{}'), 'findings', (
 			select jsonb_agg(jsonb_build_object('comparison', v.comparison, 'base_receipts', v.base_receipts,
 				'candidate_receipts', v.candidate_receipts) order by v.position)
 			from benchd_private.verdicts v where v.run_id = run.id))

@@ -16,8 +16,8 @@ import (
 // Run returns the run with this ID.
 func (s *Store) Run(ctx context.Context, id string) (run receipts.Run, err error) {
 	err = s.pool.QueryRow(ctx, `
-		select name, kind, coalesce(sweep, ''), coalesce(file, ''), coalesce(source, ''), command, coalesce(host, ''), coalesce(note, ''),
-			started_at, coalesce(rounds, 0), label_keys, finished_at, interrupted
+		select name, kind, coalesce(sweep, ''), coalesce(file, ''), coalesce(source, ''), coalesce(command, '{}'), coalesce(host, ''), coalesce(note, ''),
+			started_at, rounds, label_keys, finished_at, interrupted
 		from benchd_private.runs where name = $1`, id).
 		Scan(&run.ID, &run.Kind, &run.Sweep, &run.File, &run.Source, &run.Command, &run.Host, &run.Note,
 			&run.StartedAt, &run.Rounds, &run.LabelKeys, &run.FinishedAt, &run.Interrupted)

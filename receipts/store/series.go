@@ -14,6 +14,39 @@ import (
 	"github.com/benchd-dev/benchd/receipts/stats"
 )
 
+// A Series is one workload on one machine through time.
+type Series struct {
+	// ID is the column "series" of the view receipts.
+	ID string
+	// Conditions are those of the workload and the machine.
+	Conditions receipts.Conditions
+	Metric     string
+	Better     receipts.Direction
+	Lane       string
+	// Points are oldest first.
+	Points []Point
+}
+
+// A Point is what one run measured for a series, without retracted receipts.
+type Point struct {
+	Run   string
+	Sweep string
+	// Receipt is the ID of the run's first ok receipt, or else of its first
+	// failure. At and Conditions are that receipt's.
+	Receipt string
+	At      time.Time
+	// Conditions are those of the build and the environment. Points share them.
+	Conditions receipts.Conditions
+	// Value and PeakMemGB are medians over the ok receipts, and nil without any.
+	Value     *float64
+	PeakMemGB *float64
+	NOK       int
+	// NFailed counts the receipts that are failed, timeout or invalid.
+	NFailed int
+	// Unfinished is set while the run goes on, and if benchd was killed.
+	Unfinished bool
+}
+
 // These bound the memory that reading many series takes.
 const seriesAtOnce, mostShared = 250, 10_000
 
@@ -25,9 +58,9 @@ type Span struct {
 }
 
 // Series returns one series with all its points. If there is none, the error is a QueryError.
-func (s *Store) Series(ctx context.Context, id string) (found receipts.Series, err error) {
+func (s *Store) Series(ctx context.Context, id string) (found Series, err error) {
 	if new(pgtype.UUID).Scan(id) == nil {
-		err = EachSpan(ctx, s.pool, []Span{{Series: id}}, func(series []receipts.Series) error {
+		err = EachSpan(ctx, s.pool, []Span{{Series: id}}, func(series []Series) error {
 			if len(series) > 0 {
 				found = series[0]
 			}
@@ -42,7 +75,7 @@ func (s *Store) Series(ctx context.Context, id string) (found receipts.Series, e
 
 // EachSeries visits the whole of every series that has a matching receipt. A
 // selector that matches nothing is a QueryError.
-func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visit func(receipts.Series) error) error {
+func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visit func(Series) error) error {
 	predicate, err := s.predicate(ctx, selector)
 	if err != nil {
 		return err
@@ -55,7 +88,7 @@ func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visi
 	if err != nil {
 		return err
 	}
-	return EachSpan(ctx, s.pool, spans, func(some []receipts.Series) error {
+	return EachSpan(ctx, s.pool, spans, func(some []Series) error {
 		for _, series := range some {
 			if err := visit(series); err != nil {
 				return err
@@ -72,8 +105,8 @@ type Querier interface {
 
 // EachSpan reads series, and visits some hundreds at a time. No query is open
 // during a visit. It is quickest if the series of one sweep come together.
-func EachSpan(ctx context.Context, db Querier, spans []Span, visit func([]receipts.Series) error) error {
-	reader := seriesReader{db: db, runs: map[int32]receipts.Point{}, contexts: map[int32]receipts.Conditions{}}
+func EachSpan(ctx context.Context, db Querier, spans []Span, visit func([]Series) error) error {
+	reader := seriesReader{db: db, runs: map[int32]Point{}, contexts: map[int32]receipts.Conditions{}}
 	for some := range slices.Chunk(spans, seriesAtOnce) {
 		if len(reader.runs)+len(reader.contexts) > mostShared {
 			clear(reader.runs)
@@ -94,7 +127,7 @@ func EachSpan(ctx context.Context, db Querier, spans []Span, visit func([]receip
 type seriesReader struct {
 	db Querier
 	// runs holds the part of a point that its run decides, with the run's start as At.
-	runs     map[int32]receipts.Point
+	runs     map[int32]Point
 	contexts map[int32]receipts.Conditions
 }
 
@@ -128,7 +161,7 @@ const selectReadings = `
 	where r.status <> 'skipped' and r.run_id not in (select id from benchd_private.runs where kind = 'ab')
 		and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)`
 
-func (r *seriesReader) read(ctx context.Context, spans []Span) ([]receipts.Series, error) {
+func (r *seriesReader) read(ctx context.Context, spans []Span) ([]Series, error) {
 	all, args, err := r.describe(ctx, spans)
 	if err != nil {
 		return nil, err
@@ -141,7 +174,7 @@ func (r *seriesReader) read(ctx context.Context, spans []Span) ([]receipts.Serie
 	_, err = pgx.ForEachRow(rows, []any{&position, &next.run, &next.context, &next.id, &next.at, &next.ok, &next.value, &next.memory}, func() error {
 		readings[position] = append(readings[position], next)
 		if _, known := r.runs[next.run]; !known {
-			r.runs[next.run], newRuns = receipts.Point{}, append(newRuns, next.run)
+			r.runs[next.run], newRuns = Point{}, append(newRuns, next.run)
 		}
 		if _, known := r.contexts[next.context]; !known {
 			r.contexts[next.context], newContexts = nil, append(newContexts, next.context)
@@ -158,7 +191,7 @@ func (r *seriesReader) read(ctx context.Context, spans []Span) ([]receipts.Serie
 }
 
 // describe returns the series without their points, and the arguments of selectReadings.
-func (r *seriesReader) describe(ctx context.Context, spans []Span) (all []receipts.Series, args []any, err error) {
+func (r *seriesReader) describe(ctx context.Context, spans []Span) (all []Series, args []any, err error) {
 	ids, depths := make([]string, len(spans)), make([]int, len(spans))
 	for i, span := range spans {
 		ids[i], depths[i] = span.Series, span.Newest
@@ -170,13 +203,13 @@ func (r *seriesReader) describe(ctx context.Context, spans []Span) (all []receip
 		order by w.series, w.id desc`, ids, depths)
 	var workloads, positions, newest []int
 	var workload, depth int
-	var next receipts.Series
+	var next Series
 	_, err = pgx.ForEachRow(rows, []any{&workload, &depth, &next.ID, &next.Conditions, &next.Metric, &next.Better, &next.Lane}, func() error {
 		if len(all) == 0 || all[len(all)-1].ID != next.ID {
 			all = append(all, next)
 		}
 		workloads, positions, newest = append(workloads, workload), append(positions, len(all)-1), append(newest, depth)
-		next = receipts.Series{}
+		next = Series{}
 		return nil
 	})
 	return all, []any{workloads, positions, newest}, err
@@ -184,7 +217,7 @@ func (r *seriesReader) describe(ctx context.Context, spans []Span) (all []receip
 
 func (r *seriesReader) learn(ctx context.Context, runs, contexts []int32) error {
 	var id int32
-	var point receipts.Point
+	var point Point
 	rows, _ := r.db.Query(ctx, `
 		select id, name, coalesce(sweep, ''), started_at, finished_at is null and kind <> 'import' from benchd_private.runs where id = any($1)`, runs)
 	_, err := pgx.ForEachRow(rows, []any{&id, &point.Run, &point.Sweep, &point.At, &point.Unfinished}, func() error {
@@ -203,14 +236,14 @@ func (r *seriesReader) learn(ctx context.Context, runs, contexts []int32) error 
 	return err
 }
 
-func (r *seriesReader) points(readings []reading) []receipts.Point {
+func (r *seriesReader) points(readings []reading) []Point {
 	slices.SortFunc(readings, func(a, b reading) int {
 		if a.run != b.run {
 			return cmp.Compare(a.run, b.run)
 		}
 		return cmp.Or(a.at.Time.Compare(b.at.Time), cmp.Compare(a.id, b.id))
 	})
-	points := []receipts.Point{}
+	points := []Point{}
 	for len(readings) > 0 {
 		end := 1
 		for end < len(readings) && readings[end].run == readings[0].run {
@@ -218,11 +251,11 @@ func (r *seriesReader) points(readings []reading) []receipts.Point {
 		}
 		points, readings = append(points, r.point(readings[:end])), readings[end:]
 	}
-	slices.SortStableFunc(points, func(a, b receipts.Point) int { return a.At.Compare(b.At) })
+	slices.SortStableFunc(points, func(a, b Point) int { return a.At.Compare(b.At) })
 	return points
 }
 
-func (r *seriesReader) point(ofRun []reading) receipts.Point {
+func (r *seriesReader) point(ofRun []reading) Point {
 	first := ofRun[max(0, slices.IndexFunc(ofRun, func(one reading) bool { return one.ok }))]
 	point := r.runs[first.run]
 	point.Receipt, point.Conditions = first.id, r.contexts[first.context]

@@ -7,7 +7,8 @@ info:
 
     Every POST takes a token that may write. A GET takes one if the daemon was started with
     `--read token`. A parameter or a field that a route does not know is refused. Later releases
-    may add routes, parameters, fields and values of enumerations. What is not known is null.
+    may add routes, parameters, fields and values of enumerations. What is not known is null, but
+    a text that a receipt or a run lacks, such as its note or its sweep, is empty.
   license: {name: Apache-2.0}
 servers:
   - url: /api/v1
@@ -347,7 +348,7 @@ components:
         host: {type: string}
         note: {type: string}
         started_at: {type: string, format: date-time}
-        rounds: {type: integer, description: "Planned, or for an A/B allowed."}
+        rounds: {type: integer, nullable: true, description: "Planned, or for an A/B allowed. Null for an import."}
         label_keys: {type: array, items: {type: string}}
         finished_at: {type: string, format: date-time, nullable: true}
         interrupted: {type: boolean}

@@ -42,7 +42,6 @@ func getRun(c *call) (any, error) {
 	if err != nil {
 		return nil, askedAs(http.StatusNotFound, err)
 	}
-	run.Command, run.LabelKeys = orEmpty(run.Command), orEmpty(run.LabelKeys)
 	verdicts, err := c.db.Findings(c.Context(), run.ID)
 	return Run{run, orEmpty(verdicts)}, err
 }

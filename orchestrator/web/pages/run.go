@@ -129,8 +129,8 @@ func (view *runView) describe(entry store.RunEntry, all []receipts.Receipt) {
 	if length := took(run.Kind, run.StartedAt, run.FinishedAt); length != "" {
 		about[2] = "took " + length
 	}
-	if run.Kind == receipts.SweepRun && run.Rounds > 0 {
-		about[3] = report.Count(run.Rounds, "round")
+	if run.Kind == receipts.SweepRun && run.Rounds != nil {
+		about[3] = report.Count(*run.Rounds, "round")
 	}
 	if entry.Failures > 0 {
 		about[5] = strconv.Itoa(entry.Failures) + " failed"

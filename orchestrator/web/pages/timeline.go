@@ -11,11 +11,12 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/web/pages/internal/chart"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 // A timeline is the stretch of a series that is drawn.
 type timeline struct {
-	receipts.Series
+	store.Series
 	levels   []tracking.Band
 	steps    []receipts.Step
 	from, to time.Time

@@ -47,7 +47,7 @@ func (s scribe) noisy(value, share float64) *float64 {
 
 func (s scribe) run(id, sweep string, start time.Time, rounds int) receipts.Run {
 	return receipts.Run{
-		ID: id, Kind: receipts.SweepRun, Sweep: sweep, Host: rig["host"], Rounds: rounds, StartedAt: start, FinishedAt: new(start.Add(23 * time.Minute)),
+		ID: id, Kind: receipts.SweepRun, Sweep: sweep, Host: rig["host"], Rounds: &rounds, StartedAt: start, FinishedAt: new(start.Add(23 * time.Minute)),
 		Command: []string{"benchd", "run", sweep + ".yaml"}, Source: "name: " + sweep + "\nrounds: " + strconv.Itoa(rounds) + "\n",
 	}
 }

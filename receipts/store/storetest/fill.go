@@ -45,7 +45,7 @@ func (h History) Fill(t testing.TB, db *store.Store) {
 func (h History) firstRound(t testing.TB, model int, at time.Time) receipts.Batch {
 	name, host := fmt.Sprint("model-", model), fmt.Sprint("rig-", model%10)
 	batch := receipts.Batch{Run: receipts.Run{
-		ID: name + "-1", Kind: receipts.SweepRun, Sweep: name, Host: host, Rounds: h.Rounds,
+		ID: name + "-1", Kind: receipts.SweepRun, Sweep: name, Host: host, Rounds: &h.Rounds,
 		LabelKeys: []string{"quant", "flash_attn"}, StartedAt: at, FinishedAt: new(at.Add(time.Hour)),
 	}}
 	hash := func(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
