@@ -161,7 +161,12 @@ func (d *desk) spawn(program string, args ...string) *running {
 		_ = r.cmd.Wait()
 		close(r.exited)
 	}()
-	d.t.Cleanup(func() { r.signal(syscall.SIGKILL).wait(-1) })
+	d.t.Cleanup(func() {
+		// The race detector changes only the exit status, which a killed daemon does not have.
+		if said := r.signal(syscall.SIGKILL).wait(-1).stderr.String(); strings.Contains(said, "WARNING: DATA RACE") {
+			d.t.Errorf("%q has a data race:\n%s", r.cmd.Args, said)
+		}
+	})
 	return r
 }
 

@@ -27,6 +27,15 @@ func (d *desk) tinyModel(name string) string {
 	return d.write(name, string(content))
 }
 
+// The child has to be larger than benchd, even under the race detector.
+func TestPeakMemoryOnTheCPUIsTheChildsResidentSet(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("bench", "#!/bin/sh\ndd if=/dev/zero of=/dev/null bs=524288000 count=1 && echo '{\"value\": 1}'\n")
+	d.run(0, "run", d.write("s.yaml", "runner: command\nrounds: 1\ncommand: [./bench]\n"))
+	d.expect("select round(peak_mem_gb::numeric, 1) from receipts", "0.5")
+}
+
 func TestOneSweepOnAnOldAndANewBuild(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t).with("OMP_WAIT_POLICY=passive")
@@ -53,7 +62,6 @@ func TestOneSweepOnAnOldAndANewBuild(t *testing.T) {
 		r.Note != "first" || !strings.Contains(r.Stdout, "avg_ts") || r.Observations["cpu_seconds"] == nil {
 		t.Errorf("receipt is %+v", r)
 	}
-	d.expect("select bool_and(peak_mem_gb between 0.02 and 1) from find('build=new,quant=Q8_0')", "true")
 	// The older build lacks several settings, and pairs all the same.
 	for _, row := range d.verdicts(0, "delta", "build=old", "build=new") {
 		if row.CILowPct == nil || row.NBase != 2 {
