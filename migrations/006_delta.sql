@@ -166,7 +166,7 @@ end $$;
 
 -- The part of a row that says what is compared. The planner inlines it.
 -- +goose StatementBegin
-create function benchd_private.subject(pair benchd_private.pair, used_runs integer[])
+create function benchd_private.subject(pair benchd_private.pair, used_runs integer[], free text[])
 returns table (conditions jsonb, base_only jsonb, candidate_only jsonb, metric text, better text, base_run text, candidate_run text, runs_left_out integer)
 language sql stable as $$
     -- Each operation on jsonb rebuilds all of it, so the large half is left alone where the sides share it.
@@ -183,9 +183,10 @@ language sql stable as $$
                case when (pair.candidate).blind and bw.test is not null then jsonb_build_object('test', bw.test) || cw.conditions
                     else cw.conditions end as cw,
                coalesce(bw.metric, cw.metric) as metric, coalesce(bw.better, cw.better) as better,
-               case when bw.id = cw.id then bc.conditions || cc.conditions
-                    when bc.id = cc.id then bw.conditions || cw.conditions
-                    else bw.conditions || cw.conditions || (bc.conditions || cc.conditions) end as may_differ
+               -- Looking at every key would take a tenth of a large report's time.
+               case when bw.id = cw.id then array(select jsonb_object_keys(bc.conditions || cc.conditions))
+                    when bc.id = cc.id and bw.conditions - free = cw.conditions - free then free
+                    else array(select jsonb_object_keys(bw.conditions || cw.conditions || (bc.conditions || cc.conditions))) end as may_differ
         from (select) as one_row
         left join benchd_private.workloads bw on bw.id = (pair.base).workload_id
         left join benchd_private.contexts bc on bc.id = (pair.base).context_id
@@ -194,7 +195,7 @@ language sql stable as $$
         offset 0
     ) sides, lateral (
         select array_agg(key) as keys, jsonb_object_agg(key, b) as base_only, jsonb_object_agg(key, c) as candidate_only
-        from (select jsonb_object_keys(may_differ)) as all_keys (key),
+        from (select unnest(may_differ)) as all_keys (key),
              lateral (select coalesce(bw ->> key, bc ->> key) collate "C", coalesce(cw ->> key, cc ->> key)) as sides (b, c)
         where b is distinct from c
     ) apart
@@ -363,7 +364,7 @@ begin
     ), described as materialized (
         select pair, by_ab, benchd_private.describe(subject, (pair).base, (pair).candidate, differs, estimate,
                                                     t * (estimate).standard_error, coalesce(margin, 2)) as shown
-        from estimated left join critical on critical.df = (estimate).df, benchd_private.subject(pair, (estimate).run_ids) subject
+        from estimated left join critical on critical.df = (estimate).df, benchd_private.subject(pair, (estimate).run_ids, free) subject
     ), settled as materialized (
         select benchd_private.with_question_warnings(
             case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored,

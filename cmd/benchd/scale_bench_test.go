@@ -104,7 +104,7 @@ func BenchmarkScale(b *testing.B) {
 		{"delta of all across nights", `select * from delta('build=night-19', 'build=night-20')`, acrossNightsByHand, 10_000},
 	} {
 		b.Run(q.name, func(b *testing.B) {
-			ms := inTurns(3, asking(large, q.rows, q.sql), asking(large, q.rows, q.byHand))
+			ms := inTurns(9, asking(large, q.rows, q.sql), asking(large, q.rows, q.byHand))
 			b.ReportMetric(ms[0], "ms")
 			b.ReportMetric(ms[0]/ms[1], "x-by-hand")
 		})
