@@ -42,7 +42,8 @@ func usageErrorf(format string, args ...any) error {
 var errInterrupted = errors.New("interrupted")
 
 // putOffCollecting lets a short command end before its first garbage collection,
-// which would take a fifth of its time.
+// which would take a fifth of its time. One that measures has to stay small, or
+// it hides its children's peak memory.
 func putOffCollecting() {
 	const roomy = 400
 	if os.Getenv("GOGC") == "" {
@@ -52,7 +53,6 @@ func putOffCollecting() {
 }
 
 func main() {
-	putOffCollecting()
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -96,6 +96,8 @@ func statusOf(err error, began bool) int {
 	return exitFailure
 }
 
+const asking = "Ask:"
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "benchd",
@@ -109,7 +111,11 @@ input; 3 a --fail-on gate.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		// Any error before this is one of usage.
-		PersistentPreRun: func(*cobra.Command, []string) { a.began = true },
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			if a.began = true; cmd.GroupID == asking {
+				putOffCollecting()
+			}
+		},
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageErrorf("%s; see \"%s --help\"", err, cmd.CommandPath())
@@ -139,7 +145,7 @@ input; 3 a --fail-on gate.`,
 			a.cancelCommand(),
 		}},
 		{"Track regressions:", []*cobra.Command{a.stepsCommand(), a.alertsCommand(), a.bisectCommand()}},
-		{"Ask:", []*cobra.Command{
+		{asking, []*cobra.Command{
 			a.deltaCommand(),
 			a.reportCommand(),
 			a.rooflineCommand(),

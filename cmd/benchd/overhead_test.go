@@ -29,7 +29,7 @@ func (r *running) statusMB(field string) float64 {
 // over the very same launches, taking turns so that drift hits both alike.
 func BenchmarkSweepAgainstShellLoop(b *testing.B) {
 	d := newDesk(b)
-	d.write("s.yaml", "rounds: 3\nmodel: {shape: tiny}\ntests: [pp128, tg32]\nmatrix: {quant: Q8_0, flash_attn: [off, on], n_threads: 1, repetitions: 6}\n")
+	d.write("s.yaml", "rounds: 3\nmodel: {shape: tiny}\ntests: [pp128, tg32]\nmatrix: {quant: Q8_0, flash_attn: [off, on], n_threads: 1, repetitions: 12}\n")
 	d.run(0, "run", "s.yaml", "--rounds", "1")
 	var loop string
 	for _, launch := range decode[[]plannedLaunch](d.run(0, "plan", "s.yaml", "-o", "json")) {
