@@ -152,7 +152,7 @@ func (c Cluster) stop(ctx context.Context) (wasRunning bool, err error) {
 // MayBeRunning reports, without connecting, whether URL leads to a socket that
 // nobody else can have planted.
 func (c Cluster) MayBeRunning() bool {
-	_, err := os.Lstat(filepath.Join(c.socketDir(), ".s.PGSQL."+port))
+	_, err := os.Lstat(c.socketFile())
 	return err == nil && checkPrivate(filepath.Dir(c.socketDir())) == nil
 }
 

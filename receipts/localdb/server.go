@@ -150,7 +150,7 @@ func (c Cluster) launch(ctx context.Context, s server) error {
 	// The server is known to be dead, but Postgres would take a zombie or a
 	// stranger with its process ID for a rival. It still refuses to start
 	// while any of the old server's workers hold their shared memory.
-	err := errors.Join(removeIfPresent(c.pidFile()), removeIfPresent(filepath.Join(c.socketDir(), ".s.PGSQL."+port+".lock")))
+	err := errors.Join(removeIfPresent(c.pidFile()), removeIfPresent(c.socketFile()+".lock"))
 	if err != nil {
 		return err
 	}

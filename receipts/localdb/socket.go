@@ -30,6 +30,8 @@ func (c Cluster) socketDir() string {
 	return fmt.Sprintf("/tmp/benchd-%d/%x", os.Geteuid(), sum[:8])
 }
 
+func (c Cluster) socketFile() string { return filepath.Join(c.socketDir(), ".s.PGSQL."+port) }
+
 func makePrivate(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("%w; set BENCHD_HOME to a folder that you can write to", err)

@@ -191,7 +191,7 @@ func (s *Store) Known(ctx context.Context, records iter.Seq2[receipts.Record, er
 }
 
 // unknownRows returns the rows whose IDs are neither stored nor earlier in the chunk.
-func unknownRows(ctx context.Context, db session, chunk []bulkRow) ([]*bulkRow, error) {
+func unknownRows(ctx context.Context, db Querier, chunk []bulkRow) ([]*bulkRow, error) {
 	ids := make([]string, len(chunk))
 	for i := range chunk {
 		ids[i] = chunk[i].ID

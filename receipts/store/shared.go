@@ -52,10 +52,10 @@ func inUTC(moments ...*time.Time) {
 	}
 }
 
-// A session is a pool or a transaction.
+// A session is a Querier that can do the rest of what a pool and a transaction both can.
 type session interface {
+	Querier
 	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 	SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults
 }

@@ -46,11 +46,7 @@ func stop() {
 // and is no superuser.
 func URL(t testing.TB) string {
 	t.Helper()
-	url, err := create(t.Context(), fmt.Sprint("test", databases.Add(1)), "template1")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return url
+	return copyOf(t, "template1")
 }
 
 // MigratedURL is URL for a database that benchd has opened once. Copying one is
@@ -60,7 +56,12 @@ func MigratedURL(t testing.TB) string {
 	if err := makeTemplate(); err != nil {
 		t.Fatal(err)
 	}
-	url, err := create(t.Context(), fmt.Sprint("test", databases.Add(1)), template)
+	return copyOf(t, template)
+}
+
+func copyOf(t testing.TB, from string) string {
+	t.Helper()
+	url, err := create(t.Context(), fmt.Sprint("test", databases.Add(1)), from)
 	if err != nil {
 		t.Fatal(err)
 	}

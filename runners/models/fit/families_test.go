@@ -210,14 +210,20 @@ func mamba2(s shape) *gguftest.Model {
 }
 
 func qwen35(s shape) *gguftest.Model {
-	const size, groups, heads = 128, 4, 8
-	const inner, channels = size * heads, size * (heads + 2*groups)
+	return qwen35With(s, 4, 8, func(layer int) bool { return layer%3 == 2 }).
+		Set(keys{"full_attention_interval": 3, "rope.dimension_sections": []int{11, 11, 10, 0}})
+}
+
+// qwen35With has a recurrent state, of so many groups and heads, in each layer that does not attend.
+func qwen35With(s shape, groups, heads int, attends func(layer int) bool) *gguftest.Model {
+	const size = 128
+	inner, channels := size*heads, size*(heads+2*groups)
 	m := gguftest.NewModel("qwen35", s).Set(keys{
 		"ssm.conv_kernel": 4, "ssm.inner_size": inner, "ssm.state_size": size, "ssm.time_step_rank": heads, "ssm.group_count": groups,
-		"full_attention_interval": 3, "rope.dimension_count": 64, "rope.dimension_sections": []int{11, 11, 10, 0},
+		"rope.dimension_count": 64,
 	})
 	for layer := range s.Layers {
-		if m.Norms(layer, "attn_norm", "post_attention_norm").Dense(layer, "", s.FeedForward); layer%3 == 2 {
+		if m.Norms(layer, "attn_norm", "post_attention_norm").Dense(layer, "", s.FeedForward); attends(layer) {
 			m.Matrix(layer, "attn_q", s.Hidden, 2*s.Heads*s.HeadLength).Matrix(layer, "attn_k", s.Hidden, s.KVHeads*s.HeadLength).
 				Matrix(layer, "attn_v", s.Hidden, s.KVHeads*s.HeadLength).Matrix(layer, "attn_output", s.Heads*s.HeadLength, s.Hidden).HeadNorms(layer, s.HeadLength)
 			continue

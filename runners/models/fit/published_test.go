@@ -55,22 +55,7 @@ func gptOSS20B() *gguftest.Model {
 
 // qwen27B ends in a layer for multi-token prediction.
 func qwen27B() *gguftest.Model {
-	const size, groups, heads = 128, 16, 48
-	const inner, channels = size * heads, size * (heads + 2*groups)
 	s := shape{Layers: 65, Heads: 24, KVHeads: 4, HeadLength: 256, Hidden: 5120, FeedForward: 17408, Vocabulary: 248320, Matrices: parser.GGMLTypeQ4_K}
-	m := gguftest.NewModel("qwen35", s).Untied().Set(keys{
-		"ssm.conv_kernel": 4, "ssm.inner_size": inner, "ssm.state_size": size, "ssm.time_step_rank": heads, "ssm.group_count": groups,
-		"context_length": 262144, "full_attention_interval": 4, "rope.dimension_count": 64, "nextn_predict_layers": 1,
-	})
-	for layer := range s.Layers {
-		if m.Norms(layer, "attn_norm", "post_attention_norm").Dense(layer, "", s.FeedForward); layer%4 == 3 || layer == 64 {
-			m.Matrix(layer, "attn_q", s.Hidden, 2*s.Heads*s.HeadLength).Matrix(layer, "attn_k", s.Hidden, s.KVHeads*s.HeadLength).
-				Matrix(layer, "attn_v", s.Hidden, s.KVHeads*s.HeadLength).Matrix(layer, "attn_output", s.Heads*s.HeadLength, s.Hidden).HeadNorms(layer, s.HeadLength)
-			continue
-		}
-		m.Matrix(layer, "attn_qkv", s.Hidden, channels).Matrix(layer, "attn_gate", s.Hidden, inner).Floats(layer, "ssm_conv1d.weight", 4, channels).
-			Floats(layer, "ssm_dt.bias", heads).Floats(layer, "ssm_a", heads).Matrix(layer, "ssm_beta", s.Hidden, heads).Matrix(layer, "ssm_alpha", s.Hidden, heads).
-			Floats(layer, "ssm_norm.weight", size).Matrix(layer, "ssm_out", inner, s.Hidden)
-	}
-	return m
+	return qwen35With(s, 16, 48, func(layer int) bool { return layer%4 == 3 || layer == 64 }).Untied().
+		Set(keys{"context_length": 262144, "full_attention_interval": 4, "nextn_predict_layers": 1})
 }
