@@ -2,9 +2,10 @@
 name: review
 repository:
   path: ../llama.cpp
+  # A job of nvcc can take gigabytes, so raise -j only as far as the memory goes.
   build: |
     cmake -B build -DGGML_CUDA=ON -DCMAKE_BUILD_TYPE=Release
-    cmake --build build -j --target llama-bench llama-quantize
+    cmake --build build -j 4 --target llama-bench llama-quantize
   makes: build/bin/llama-bench
 model: {shape: Llama-3.2-1B}
 tests: [pp512, tg64, tg64@d4096]
