@@ -31,6 +31,7 @@ chmod 1777 root/dev/shm
 says "Setting up benchd" inside sh -c 'apt-get update -qq && apt-get install -y -qq /benchd.deb'
 says v1.2.3-rc1 inside benchd --version
 says "root benchd 640" inside stat -c '%U %G %a' /etc/benchd/benchd.env
+inside getent group render video >/dev/null || fail "a group that the unit names is missing"
 says submit inside benchd __complete sub
 says "complete -o default" inside cat /usr/share/bash-completion/completions/benchd
 inside useradd --create-home visitor

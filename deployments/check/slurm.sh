@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs benchd.sbatch with real llama-bench, on a one-node Slurm of its own that listens on loopback.
-# Slurm is told that a spare device file is a GPU, so the launches run on the CPU.
+# Slurm is told of a larger node, whose GPUs are spare device files, so the launches run on the CPU.
 # shellcheck source=deployments/check/common.sh
 . "$(dirname "$0")/common.sh"
 needs_root
@@ -27,12 +27,15 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
 GresTypes=gpu
-NodeName=node NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=1 Gres=gpu:1
+NodeName=node NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=16 RealMemory=131072 Gres=gpu:4
 PartitionName=all Nodes=node Default=YES
 END
-echo "Name=gpu File=/dev/full" >gres.conf
+for index in 0 1 2 3; do mknod "gpu$index" c 1 7; done
+echo "Name=gpu File=$work/gpu[0-3]" >gres.conf
 eventually test -S munge/socket
 in_background slurmctld slurmctld -D
 in_background slurmd slurmd -D -N node
@@ -70,7 +73,28 @@ stored "note = 'Slurm job 3' and run_kind = 'ab'" "= 2"
 BENCHD_SERVER=$server BENCHD_TOKEN=$token job run sweep.yaml --rounds 1000 &
 cut_short=$!
 eventually grep "round 3" jobs/benchd-4.log
+
+# While that job runs, the node's other GPUs must be there for others.
+mkdir stand-in
+cat >stand-in/benchd <<'END'
+#!/bin/sh
+echo "GPUs $CUDA_VISIBLE_DEVICES, $SLURM_CPUS_ON_NODE CPUs"
+END
+chmod +x stand-in/benchd
+# granted TEXT OPTIONS... looks at what a job with those options gets.
+granted() {
+	expected=$1
+	shift
+	BENCHD_DB=unused PATH=$work/stand-in:$PATH timeout 60 sbatch --quiet --wait --output granted.log "$@" \
+		"$checkout/deployments/slurm/benchd.sbatch" run || fail "a job with ${*:-no options} did not run: $(squeue)"
+	[ "$(cat granted.log)" = "$expected" ] || fail "a job with ${*:-no options} got $(cat granted.log), and not $expected"
+}
+granted "GPUs 1, 4 CPUs"
+granted "GPUs 1,2,3, 4 CPUs" --gpus=3
+
 scancel --batch --signal TERM 4
 ! wait $cut_short || fail "a job that was cut short ended as a success"
 stored "note = 'Slurm job 4' and status = 'ok'" ">= 4"
-echo "ok: four jobs ran on $(sinfo --version)"
+
+granted "GPUs 0,1,2,3, 16 CPUs" --exclusive --mem=0
+echo "ok: seven jobs ran on $(sinfo --version)"

@@ -32,6 +32,9 @@ COPY --from=llama /opt/benchd/llama.cpp /opt/benchd/llama.cpp
 COPY --from=build /benchd /usr/local/bin/benchd
 # NVIDIA's container runtime adds libcuda for "compute", and NVML for "utility".
 ENV BENCHD_HOME=/var/lib/benchd NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE's device plugin only mounts the driver, in a place where nothing looks by itself.
+# An empty entry would mean the working folder, so the colon comes only with a base image's paths.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} PATH=$PATH:/usr/local/nvidia/bin
 USER 7878:7878
 WORKDIR /var/lib/benchd
 VOLUME /var/lib/benchd

@@ -3,6 +3,7 @@
 #
 #   sbatch benchd.sbatch run nightly.yaml
 #   sbatch --gpus=2 benchd.sbatch ab review.yaml build=main build=my-branch
+#   sbatch --exclusive --mem=0 benchd.sbatch run nightly.yaml    # a whole node
 #
 # With BENCHD_DB, receipts go there as they are measured. Without it they end up in
 # benchd-JOB.jsonl, and with BENCHD_SERVER and BENCHD_TOKEN are also uploaded.
@@ -12,8 +13,10 @@
 #SBATCH --output=benchd-%j.log
 #SBATCH --nodes=1
 #SBATCH --gpus=1
-# A neighbour on the node would be noise.
-#SBATCH --exclusive
+# Left unsaid, these are one CPU and, on many clusters, all the memory, which idles the other GPUs.
+# Only the command line should ask for --exclusive: it takes every GPU, whatever --gpus says.
+#SBATCH --cpus-per-task=4
+#SBATCH --mem=32G
 #SBATCH --time=04:00:00
 # Time to store what was measured before the limit.
 #SBATCH --signal=B:TERM@120
