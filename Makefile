@@ -5,7 +5,7 @@ TOOLS := sh deployments/tools.sh
 FUZZTIME ?= 5m
 PREFIX ?= $(HOME)/.local
 
-.PHONY: build gpu-bundle install demo test lint macos race vuln fuzz bench ptx
+.PHONY: build gpu-bundle install demo test test-all lint macos race vuln fuzz bench ptx
 
 build:
 	go build -o bin/benchd ./cmd/benchd
@@ -27,9 +27,14 @@ demo: build
 test: lint
 	go test -vet=off -timeout 14m ./...
 
+# Tests with the tag "heavy" need a large download or a long build.
+test-all: lint
+	$(TOOLS) test-all
+	go test -vet=off -tags heavy -timeout 30m ./...
+
 # On a fresh machine the downloads and the first compilation each take a minute or more, so they overlap.
 lint:
-	$(TOOLS) test & installing=$$!; go vet ./...; vetted=$$?; wait $$installing && exit $$vetted
+	$(TOOLS) test & installing=$$!; go vet -tags heavy ./...; vetted=$$?; wait $$installing && exit $$vetted
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	"$$($(TOOLS) dir)/golangci-lint/bin/golangci-lint" run
 	bin="$$($(TOOLS) dir)/python-checkers/bin" && cd deployments/gpu-bundle && \

@@ -2,7 +2,8 @@
 # Installs what the demo or the tests need and this machine lacks.
 #
 #   tools.sh demo   Postgres and llama.cpp, through conda, Homebrew or apt
-#   tools.sh test   Postgres 15 and 18, exact builds of llama.cpp, Chromium, and the checkers
+#   tools.sh test   Postgres 15 and 18, exact builds of llama.cpp, lavapipe, Chromium, and the checkers
+#   tools.sh test-all   also a CUDA build of llama.cpp
 #   tools.sh deployments   also what "make check-deployments" runs: Slurm, Kubernetes, lintian and more
 #   tools.sh nvcc   the pinned CUDA compiler alone
 #   tools.sh dir    prints the folder for conda's packages, where benchd looks too
@@ -24,7 +25,7 @@ give_up() {
 	exit 1
 }
 
-installed() { [ -x "$tools/$1/bin/$2" ] && [ ! -e "$tools/$1.unfinished" ]; }
+installed() { [ -e "$tools/$1/bin/$2" ] && [ ! -e "$tools/$1.unfinished" ]; }
 
 # from_conda FOLDER PROGRAM PACKAGE...
 from_conda() {
@@ -95,6 +96,7 @@ test)
 	done
 	from_conda llama.cpp-9222 llama-bench 'llama.cpp=9222=cpu*' || give_up "llama.cpp 9222" "$need_conda"
 	from_conda llama.cpp-6441 llama-bench 'llama.cpp=6441=cpu*' || give_up "llama.cpp 6441" "$need_conda"
+	from_conda lavapipe ../share/vulkan/icd.d mesa-lavapipe || give_up "lavapipe, a Vulkan driver" "$need_conda"
 	nvcc
 	from_conda golangci-lint golangci-lint golangci-lint=2.12.2 || give_up golangci-lint "$need_conda"
 	from_conda python-checkers mypy ruff=0.16.9 mypy=2.3.0 || give_up "ruff and mypy" "$need_conda"
@@ -104,6 +106,12 @@ test)
 	have chromium-headless-shell || have chromium || have chromium-browser || have google-chrome || [ -d "/Applications/Google Chrome.app" ] ||
 		from_apt chromium-headless-shell || from_apt chromium ||
 		give_up Chromium "Install Chromium or Chrome, and try again."
+	;;
+test-all)
+	sh "$0" test
+	# The tests bring their own stand-in for CUDA's libraries.
+	CONDA_OVERRIDE_CUDA=12.9 from_conda llama.cpp-7880-cuda llama-bench --no-deps 'llama.cpp=7880=cuda129*' ||
+		give_up "llama.cpp 7880 for CUDA" "Install micromamba, mamba or conda, and try again."
 	;;
 deployments)
 	sh "$0" test
@@ -115,7 +123,7 @@ deployments)
 	done
 	;;
 *)
-	echo "usage: tools.sh demo|test|deployments|dir" >&2
+	echo "usage: tools.sh demo|test|test-all|deployments|nvcc|dir" >&2
 	exit 2
 	;;
 esac

@@ -147,9 +147,9 @@ func (e *execution) rowsOf(launch, partner *Launch, round int) (rows []abtest.Re
 		fixed := receipts.Conditions{}
 		if launch.Target.ID() == partner.Target.ID() {
 			fixed = r.Conditions.Of(receipts.Machine, receipts.Environment)
-			// These follow from a side's choice of model and of variables.
+			// These follow from a side's choice of model and of variables, and each backend has its own name for a card.
 			maps.DeleteFunc(fixed, func(key, _ string) bool {
-				return strings.HasPrefix(key, "model_") || strings.HasPrefix(key, receipts.InheritedPrefix)
+				return strings.HasPrefix(key, "model_") || strings.HasPrefix(key, receipts.InheritedPrefix) || key == "gpu" || key == "gpu_device" || key == "gpu_count"
 			})
 		}
 		fixed["better"] = string(r.Better)
@@ -203,10 +203,18 @@ func (c Contest) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
 // matches plans both sides, and pairs the launches that differ in the treatment alone.
 func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest Contest) (matches []match, alone []*Launch, err error) {
 	var plans [2]*Plan
+	// Both sides' builds have a say in what "auto" is.
+	if _, _, err := e.findBuilds(ctx, sides[0]); err != nil {
+		return nil, nil, err
+	}
+	if _, _, err := e.findBuilds(ctx, sides[1]); err != nil {
+		return nil, nil, err
+	}
 	for i, side := range sides {
 		if plans[i], err = e.plan(ctx, side); err != nil {
 			return nil, nil, err
 		}
+		plans[i].Launches = slices.DeleteFunc(plans[i].Launches, func(l *Launch) bool { return l.otherBackend })
 	}
 	swept := slices.Concat(plans[0].Swept, plans[1].Swept)
 	byDevice := len(plans[0].Targets) > 1 || len(plans[1].Targets) > 1
@@ -215,20 +223,22 @@ func (e *execution) matches(ctx context.Context, sides [2]*sweep.Sweep, contest 
 		for _, key := range swept {
 			parts = append(parts, l.Cell.Point[key])
 		}
-		if byDevice {
-			parts = append(parts, l.Target.Pin())
-		}
 		return filehash.Text(parts...)
 	}
-	candidates := map[string]*Launch{}
+	candidates := map[string][]*Launch{}
 	for _, launch := range plans[1].Launches {
-		candidates[place(launch)] = launch
+		candidates[place(launch)] = append(candidates[place(launch)], launch)
 	}
 	paired := map[*Launch]bool{}
 	for _, base := range plans[0].Launches {
-		if candidate := candidates[place(base)]; candidate != nil {
-			matches = append(matches, match{base, candidate})
-			paired[base], paired[candidate] = true, true
+		free := slices.DeleteFunc(slices.Clone(candidates[place(base)]), func(l *Launch) bool { return paired[l] })
+		at := slices.IndexFunc(free, func(l *Launch) bool { return !byDevice || l.Target.ID() == base.Target.ID() })
+		if at < 0 {
+			at = slices.IndexFunc(free, func(l *Launch) bool { return l.Target.SameCards(base.Target) })
+		}
+		if at >= 0 {
+			matches = append(matches, match{base, free[at]})
+			paired[base], paired[free[at]] = true, true
 		}
 	}
 	if len(matches) == 0 {

@@ -23,6 +23,7 @@ func (e *execution) attributed(launch *Launch, made []receipts.Receipt) (filed [
 		for _, like := range worked {
 			failure := r
 			failure.Metric, failure.Better, failure.Conditions = like.Metric, like.Better, printedBy(example, like).With(r.Conditions)
+			maps.Copy(failure.Conditions, printedBy(example, like).Of(receipts.Machine))
 			copies[rowOf(example, like)] = withPrintedKeys(launch, failure)
 		}
 		if len(copies) == 0 {

@@ -27,6 +27,9 @@ type execution struct {
 	// launches are those of one round.
 	launches []*Launch
 
+	// powerLimits holds each target's first power_limit_w, by its ID.
+	powerLimits sync.Map
+
 	mutex sync.Mutex
 	// kept holds the receipts by the key of their launch.
 	kept map[string][]receipts.Receipt

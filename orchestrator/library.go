@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts/userdirs"
 	"github.com/benchd-dev/benchd/runners/gguf"
+	"github.com/benchd-dev/benchd/runners/gpuname"
 	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/models/cache"
 	"github.com/benchd-dev/benchd/runners/models/fit"
@@ -29,6 +32,8 @@ type stock struct {
 	rooms map[string]*room
 	// toolTarget is where llama-imatrix and llama-perplexity run.
 	toolTarget devices.Target
+	// toolEnv is the part of the sweep's variables that finds a backend's libraries and GPUs.
+	toolEnv []string
 	// triesAll launches even what the estimate says cannot fit.
 	triesAll bool
 }
@@ -126,6 +131,7 @@ func (w *workshop) readLayout(ctx context.Context, source models.Source, m *mode
 // space that would otherwise show hours later.
 func (w *workshop) takeStock(ctx context.Context, s *sweep.Sweep, cells []sweep.Cell, target devices.Target) {
 	w.toolTarget, w.library.Env = target, libraryPath(s.Dir, cells[0].Env)
+	w.toolEnv = slices.Concat(w.library.Env, slices.DeleteFunc(slices.Clone(cells[0].Env), func(variable string) bool { return !findsGPUs.MatchString(variable) }))
 	var needed int64
 	counted := map[models.Source]bool{}
 	for _, cell := range cells {
@@ -147,7 +153,9 @@ func (w *workshop) takeStock(ctx context.Context, s *sweep.Sweep, cells []sweep.
 	}
 }
 
-// libraryPath returns the one variable of a sweep's that its other tools need too.
+var findsGPUs = regexp.MustCompile(`^(\w+_VISIBLE_DEVICES|VK_(DRIVER_FILES|ICD_FILENAMES)|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR)=`)
+
+// libraryPath returns the one variable of a sweep's that all its other tools need too.
 func libraryPath(dir string, env []string) []string {
 	for _, variable := range env {
 		if list, ok := strings.CutPrefix(variable, "LD_LIBRARY_PATH="); ok {
@@ -179,23 +187,29 @@ func (w *workshop) llamaTools(name string) (found []string) {
 
 // placing puts as much of a model as fits on the sweep's first device. An
 // original is often too large for a GPU that holds each of its quants.
-func (w *workshop) placing(ctx context.Context, path string, tokens int) (arguments, env []string) {
-	arguments, env = []string{"-t", strconv.Itoa(w.Host.Cores)}, append([]string{w.toolTarget.Pin()}, w.library.Env...)
+func (w *workshop) placing(ctx context.Context, tool, path string, tokens int) (arguments, env []string) {
+	placed := w.catalog.Place(ctx, w.toolTarget, devices.Build{Program: tool, Env: w.toolEnv})
+	if placed.Unreachable != "" {
+		placed = w.Host.Pin(devices.Target{}) // the loss is the same on the CPU
+	}
+	arguments, env = []string{"-t", strconv.Itoa(w.Host.Cores)}, slices.Concat(placed.Env, w.toolEnv)
 	// Unlike llama-bench, these tools take any of their options from the environment.
 	for _, variable := range process.Environment(nil) {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "LLAMA_ARG_") || strings.HasPrefix(name, "LLAMA_LOG_") {
 			env = append(env, name)
 		}
 	}
-	if len(w.toolTarget.GPUs) == 0 {
+	if len(placed.GPUs) == 0 {
 		return append(arguments, "-ngl", "0"), env
+	}
+	// CUDA is held to its GPUs by the variable.
+	if gpuname.Backend(placed.Names[0]) != "CUDA" {
+		arguments = append(arguments, "--device", strings.Join(placed.Names, ","))
 	}
 	// Without an estimate, the build's own default is the best there is.
 	layout, err := fit.Load(ctx, path)
-	if free := w.freeNow(w.toolTarget); err == nil && free != nil {
-		// The process needs room for CUDA itself and for every token's logits.
-		const headroom = 1 << 30
-		if estimate, err := layout.Fit(fit.Settings{Context: tokens}, free, headroom); err == nil {
+	if free := w.catalog.Free(ctx, placed, false); err == nil && free != nil {
+		if estimate, err := layout.Fit(fit.Settings{Context: tokens}, free, fit.DefaultHeadroom); err == nil {
 			arguments = append(arguments, "-ngl", strconv.Itoa(estimate.Layers))
 		}
 	}

@@ -145,7 +145,7 @@ func (e *execution) lossTemplate(ctx context.Context, scoring *Scoring) (receipt
 	}
 	r := receipts.Receipt{
 		Run: e.run.ID, MeasuredAt: new(time.Now()), Label: scoring.Label, Note: e.options.Note, Better: receipts.Lower,
-		Conditions: e.Host.Conditions(e.toolTarget).With(e.sweep.Tags, own), Observations: map[string]any{observedLaunch: scoring.launch.key},
+		Conditions: e.Host.Conditions(scoring.timed[0].Placement).With(e.sweep.Tags, own), Observations: map[string]any{observedLaunch: scoring.launch.key},
 	}
 	e.inPool(&r)
 	path := e.modelOf(ctx, scoring.Model).path
@@ -249,6 +249,6 @@ func (e *execution) makeLogits(ctx context.Context, job perplexity.Job, referenc
 // placed has to be called with the locks held, since it goes by the free memory.
 func (e *execution) placed(ctx context.Context, job perplexity.Job, model string, locks []*os.File) perplexity.Job {
 	job.Model, job.Locks = model, locks
-	job.Placing, job.Env = e.placing(ctx, model, job.Text.Context)
+	job.Placing, job.Env = e.placing(ctx, job.Program, model, job.Text.Context)
 	return job
 }

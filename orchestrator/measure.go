@@ -20,7 +20,8 @@ import (
 // stop the run.
 func (e *execution) measure(ctx context.Context, launch *Launch, round int) error {
 	started := time.Now()
-	steps := []runners.Launch{launch.Launch}
+	first, smaller := e.layersFor(launch)
+	steps := []runners.Launch{first}
 	for retries := 0; len(steps) > 0; {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -29,11 +30,15 @@ func (e *execution) measure(ctx context.Context, launch *Launch, round int) erro
 		if err != nil {
 			return err
 		}
-		if try.disturbance != "" && retries < e.sweep.Quiet.Retries && ctx.Err() == nil {
+		switch {
+		case ctx.Err() == nil && try.disturbance != "" && retries < e.sweep.Quiet.Retries:
 			retries++
-			try.setAside()
-		} else {
-			steps = slices.Concat(steps[1:], try.rest)
+			try.setAside(try.disturbance)
+		case try.outOfMemory && len(smaller) > 0:
+			try.setAside("its fitted layers ran out of memory")
+			steps, smaller = []runners.Launch{smaller[0]}, smaller[1:]
+		default:
+			steps, smaller = slices.Concat(steps[1:], try.rest), nil
 		}
 		if len(launch.Tests) == 0 {
 			try.receipts = e.attributed(launch, try.receipts)
@@ -51,19 +56,37 @@ func (e *execution) measure(ctx context.Context, launch *Launch, round int) erro
 	return context.Cause(ctx)
 }
 
+// layersFor returns the form of a launch that has worked in this run. Until one
+// has, it also returns those to try if memory runs out. They end with the launch
+// as it was planned, so that a failure for good stays in that series.
+func (e *execution) layersFor(launch *Launch) (first runners.Launch, smaller []runners.Launch) {
+	if len(launch.Smaller) == 0 {
+		return launch.Launch, nil
+	}
+	forms := append(slices.Clip(launch.Smaller), launch.Launch)
+	for _, r := range e.resultsOf(launch, 0) {
+		at := slices.IndexFunc(forms, func(form runners.Launch) bool { return form.Conditions["n_gpu_layers"] == r.Conditions["n_gpu_layers"] })
+		if r.Value != nil && at >= 0 {
+			return forms[at], nil
+		}
+	}
+	return launch.Launch, forms
+}
+
 // An attempt is one process, or the finding that none can be started.
 type attempt struct {
 	receipts []receipts.Receipt
 	rest     []runners.Launch
 	// disturbance says what happened to the GPU meanwhile, if anything.
 	disturbance string
+	outOfMemory bool
 }
 
-// setAside keeps a disturbed try out of the statistics.
-func (a *attempt) setAside() {
+// setAside keeps a try that is made again out of the statistics.
+func (a *attempt) setAside(why string) {
 	for i := range a.receipts {
 		r := &a.receipts[i]
-		r.Status, r.Reason = receipts.Invalid, strings.TrimSuffix(a.disturbance+", so it was launched again; "+r.Reason, "; ")
+		r.Status, r.Reason = receipts.Invalid, strings.TrimSuffix(why+", so it was launched again; "+r.Reason, "; ")
 		r.Observations[observedRetried] = true
 	}
 }
@@ -75,7 +98,7 @@ func (e *execution) try(ctx context.Context, launch *Launch, step runners.Launch
 		return nil, context.Cause(ctx)
 	}
 	template := e.template(launch, step, round, files)
-	template.Warnings = slices.Concat(step.Warnings, warnings)
+	template.Warnings = slices.Concat(step.Warnings, warnings, e.holdPowerLimit(launch, template.Conditions))
 	switch fault = cmp.Or(launch.Fault, fault); {
 	case fault != "":
 		return e.unlaunched(step, template, receipts.Failed, fault), nil
@@ -107,7 +130,8 @@ func (e *execution) try(ctx context.Context, launch *Launch, step runners.Launch
 	for i := range made {
 		ceilings.AddShare(&made[i], launch.layout)
 	}
-	return &attempt{rest: rest, disturbance: disturbance, receipts: made}, nil
+	outOfMemory := slices.ContainsFunc(results, func(r runners.Result) bool { return r.OutOfMemory })
+	return &attempt{rest: rest, disturbance: disturbance, receipts: made, outOfMemory: outOfMemory}, nil
 }
 
 // replaced says which files are not those that the launch was first measured
@@ -155,21 +179,21 @@ type launched struct {
 }
 
 func (e *execution) launch(ctx context.Context, launch *Launch, step runners.Launch, template receipts.Receipt) (ran launched, err error) {
-	lease, err := devices.Acquire(ctx, launch.Target, e.sweep.WholeHost, func() {
-		e.Observer.Working("waiting for " + launch.Target.String() + ", which another benchd is using")
+	lease, err := devices.Acquire(ctx, launch.Placement, e.sweep.WholeHost, func() {
+		e.Observer.Working("waiting for " + launch.Placement.String() + ", which another benchd is using")
 	})
 	if err != nil {
 		return ran, err
 	}
 	defer lease.Release()
 	quiet := e.sweep.Quiet
-	ran.unsettled, ran.unavailable = e.Host.Settle(ctx, launch.Target, quiet.MaxTemperatureC, quiet.Wait, func(why string) {
+	ran.unsettled, ran.unavailable = e.Host.Settle(ctx, launch.Placement.Target, quiet.MaxTemperatureC, quiet.Wait, func(why string) {
 		e.Observer.Working("waiting up to " + quiet.Wait.String() + ": " + why)
 	})
 	if ran.unavailable != "" || ctx.Err() != nil {
 		return ran, context.Cause(ctx)
 	}
-	watch := e.Host.Watch(launch.Target)
+	watch := e.Host.Watch(launch.Placement.Target)
 	ran.Outcome = process.Run(ctx, process.Spec{
 		Argv: step.Argv, Env: template.Env, Dir: e.sweep.Dir, Timeout: e.sweep.Timeout, Locks: lease.Files(), Started: watch.Follow,
 	})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/gpuname"
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
@@ -30,6 +31,9 @@ const (
 // changesSpeed matches the inherited variables that are recorded as conditions.
 var changesSpeed = regexp.MustCompile(`^(GGML|LLAMA|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|CUBLAS|MALLOC)_\w+$|` +
 	`^(CUDA_(LAUNCH_BLOCKING|MODULE_LOADING|DEVICE_MAX_CONNECTIONS|SCALE_LAUNCH_QUEUES|FORCE_PTX_JIT|MPS_ACTIVE_THREAD_PERCENTAGE)|NVIDIA_TF32_OVERRIDE|LD_PRELOAD|GLIBC_TUNABLES)$`)
+
+// changesOtherGPUs matches those that are recorded on a GPU that is not reached through CUDA.
+var changesOtherGPUs = regexp.MustCompile(`^(RADV|ANV|ACO|HSA|HIP|ROCBLAS|SYCL)_\w+$|^(VK_(DRIVER_FILES|ICD_FILENAMES|INSTANCE_LAYERS)|AMD_VULKAN_ICD|GPU_MAX_HW_QUEUES|LP_NUM_THREADS)$`)
 
 // identify returns the conditions of the launch's files as they are now.
 func (e *execution) identify(ctx context.Context, launch *Launch) (files receipts.Conditions, warnings []string, fault string) {
@@ -52,7 +56,7 @@ func (e *execution) identify(ctx context.Context, launch *Launch) (files receipt
 func (e *execution) template(launch *Launch, step runners.Launch, round int, files receipts.Conditions) receipts.Receipt {
 	r := receipts.Receipt{
 		Run: e.run.ID, Round: &round, MeasuredAt: new(time.Now()), Label: launch.Label, Note: e.options.Note,
-		Conditions:   e.Host.Conditions(launch.Target).With(launch.Cell.Conditions, step.Conditions, files),
+		Conditions:   e.Host.Conditions(launch.Placement).With(launch.Cell.Conditions, step.Conditions, files),
 		Observations: map[string]any{observedLaunch: launch.key},
 		Command:      step.Argv, Env: launch.Variables(),
 	}
@@ -72,10 +76,12 @@ func (e *execution) template(launch *Launch, step runners.Launch, round int, fil
 		r.Conditions["weights"] = "synthetic"
 	}
 	e.inPool(&r)
+	otherGPU := slices.ContainsFunc(launch.Placement.Names, func(name string) bool { return gpuname.Backend(name) != "CUDA" })
 	for _, variable := range process.Environment(nil) {
 		name, value, _ := strings.Cut(variable, "=")
 		overridden := slices.ContainsFunc(r.Env, func(own string) bool { return strings.HasPrefix(own+"=", name+"=") })
-		if key := receipts.InheritedPrefix + strings.ToLower(name); changesSpeed.MatchString(name) && !overridden && receipts.CheckKey(key) == nil {
+		matters := changesSpeed.MatchString(name) || otherGPU && changesOtherGPUs.MatchString(name)
+		if key := receipts.InheritedPrefix + strings.ToLower(name); matters && !overridden && receipts.CheckKey(key) == nil {
 			r.Conditions.Set(key, value)
 		}
 	}
@@ -106,7 +112,13 @@ func (e *execution) receiptsOf(template receipts.Receipt, results []runners.Resu
 		r.Label, r.Note = cmp.Or(r.Label, result.Label), cmp.Or(r.Note, result.Note)
 		r.PeakMemGB = cmp.Or(result.PeakMemGB, ran.peakMemGB())
 		r.Conditions = e.withLearned(result.Conditions.With(template.Conditions), r.Value != nil)
+		if result.FoundGPU {
+			r.Conditions["gpu_count"], r.PeakMemGB = result.Conditions["gpu_count"], result.PeakMemGB
+		}
 		r.Warnings = slices.Concat(template.Warnings, result.Warnings, ran.warnings())
+		if ran.telemetry.LimitMoved && !slices.Contains(r.Warnings, limitMoved) {
+			r.Warnings = append(r.Warnings, limitMoved)
+		}
 		r.Observations = map[string]any{}
 		for _, observed := range []map[string]any{result.Observations, ran.observations(result), template.Observations} {
 			maps.Copy(r.Observations, observed)
@@ -137,10 +149,13 @@ func (e *execution) withLearned(conditions receipts.Conditions, reported bool) r
 	return conditions
 }
 
-// printedBy returns the part of a receipt's workload that only the program's
-// output told, such as its test.
+// printedBy returns the part of a receipt's series that only the program's
+// output told, such as its test, or a GPU that it found by itself.
 func printedBy(launch *Launch, r receipts.Receipt) receipts.Conditions {
 	printed := r.Conditions.Of(receipts.Workload).Significant()
+	if gpu := r.Conditions["gpu"]; gpu != "" && len(launch.Target.GPUs) == 0 {
+		printed["gpu"], printed["gpu_count"] = gpu, r.Conditions["gpu_count"]
+	}
 	given := launch.Cell.Conditions.With(launch.Conditions)
 	if launch.Cell.Model != nil {
 		given["quant"], given["weights"] = "from the file", "from the file"
@@ -154,7 +169,7 @@ func rowOf(launch *Launch, r receipts.Receipt) string {
 	if r.Observations[observedBlind] == true {
 		return ""
 	}
-	return fmt.Sprintf("%q %q", r.Metric, printedBy(launch, r))
+	return fmt.Sprintf("%q %q", r.Metric, printedBy(launch, r).Of(receipts.Workload))
 }
 
 func (l launched) peakMemGB() *float64 {
@@ -230,6 +245,8 @@ func (l launched) observations(result runners.Result) map[string]any {
 	number("max_temperature_c", t.MaxTemperatureC)
 	number("min_clock_mhz", t.MinClockMHz)
 	number("mean_clock_mhz", t.MeanClockMHz)
+	number("min_power_limit_w", t.MinLimitW)
+	number("max_power_limit_w", t.MaxLimitW)
 	number("energy_j", t.Joules())
 	if joules := t.JoulesBetween(result.From, result.To); joules != nil && *joules > 0 && result.Tokens > 0 {
 		number("tokens_per_joule", new(float64(result.Tokens) / *joules))

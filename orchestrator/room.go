@@ -2,10 +2,7 @@ package orchestrator
 
 import (
 	"context"
-	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
@@ -24,45 +21,36 @@ type room struct {
 	sure bool
 }
 
-func (w *workshop) memoryOf(ctx context.Context, s *sweep.Sweep, m model, target devices.Target) runners.Memory {
+func (w *workshop) memoryOf(ctx context.Context, s *sweep.Sweep, m model, target devices.Target, placed devices.Placement) runners.Memory {
 	return runners.Memory{Model: m.layout, Unknown: m.unknown, Headroom: s.Headroom, TriesAll: w.triesAll, Host: hostMemory(), Free: func(sure bool) []int64 {
+		if placed.Unreachable != "" {
+			return nil
+		}
 		known := w.rooms[target.ID()]
 		if known == nil {
-			known = &room{free: w.freeNow(target), sure: !w.makes || len(target.GPUs) == 0}
+			known = &room{free: w.catalog.Free(ctx, placed, false), sure: !w.makes || len(target.GPUs) == 0}
 			w.rooms[target.ID()] = known
 		}
 		if sure && !known.sure {
-			known.free, known.sure = w.freeWhenIdle(ctx, s, target), true
+			known.free, known.sure = w.freeWhenIdle(ctx, s, placed), true
 		}
 		return known.free
 	}}
 }
 
-// freeNow returns nil if a GPU does not report its memory.
-func (w *workshop) freeNow(target devices.Target) (free []int64) {
-	for _, gpu := range target.GPUs {
-		gb := w.Host.Read(gpu).MemoryFreeGB
-		if gb == nil {
-			return nil
-		}
-		free = append(free, int64(*gb*receipts.BytesPerGB))
-	}
-	return free
-}
-
 // freeWhenIdle waits as a launch does, so that another's passing use of the GPU decides nothing.
-func (w *workshop) freeWhenIdle(ctx context.Context, s *sweep.Sweep, target devices.Target) []int64 {
-	lease, err := devices.Acquire(ctx, target, false, func() {
-		w.Observer.Working("waiting for " + target.String() + ", which another benchd is using")
+func (w *workshop) freeWhenIdle(ctx context.Context, s *sweep.Sweep, placed devices.Placement) []int64 {
+	lease, err := devices.Acquire(ctx, placed, false, func() {
+		w.Observer.Working("waiting for " + placed.String() + ", which another benchd is using")
 	})
 	if err != nil {
-		return w.freeNow(target) // the launch will meet the same fault
+		return w.catalog.Free(ctx, placed, false) // the launch will meet the same fault
 	}
 	defer lease.Release()
-	w.Host.Settle(ctx, target, s.Quiet.MaxTemperatureC, s.Quiet.Wait, func(why string) {
+	w.Host.Settle(ctx, placed.Target, s.Quiet.MaxTemperatureC, s.Quiet.Wait, func(why string) {
 		w.Observer.Working("waiting up to " + s.Quiet.Wait.String() + ": " + why)
 	})
-	return w.freeNow(target)
+	return w.catalog.Free(ctx, placed, true)
 }
 
 // recallRooms has a run that is taken up again fit and skip as it did at first.
@@ -92,11 +80,4 @@ func (w *workshop) noteRooms(launches []*Launch) {
 }
 
 // hostMemory returns the bytes of memory and swap, or 0 if they are not known.
-var hostMemory = sync.OnceValue(func() (bytes int64) {
-	content, _ := os.ReadFile("/proc/meminfo") // only Linux has it
-	for _, match := range regexp.MustCompile(`(?m)^(?:Mem|Swap)Total:\s+(\d+) kB`).FindAllSubmatch(content, -1) {
-		kilobytes, _ := strconv.ParseInt(string(match[1]), 10, 64)
-		bytes += kilobytes << 10
-	}
-	return bytes
-})
+var hostMemory = sync.OnceValue(func() int64 { return devices.HostMemory("MemTotal") + devices.HostMemory("SwapTotal") })

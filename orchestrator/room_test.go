@@ -24,7 +24,7 @@ func TestARunThatIsTakenUpAgainKeepsItsFreeMemory(t *testing.T) {
 	// It has no host, so it cannot read the GPUs anew.
 	again := &workshop{makes: true, stock: &stock{rooms: map[string]*room{}}}
 	again.recallRooms([]receipts.Receipt{stored})
-	if got := again.memoryOf(t.Context(), sweep.New("", ""), model{}, target).Free(true); !slices.Equal(got, free) {
+	if got := again.memoryOf(t.Context(), sweep.New("", ""), model{}, target, devices.Placement{Target: target}).Free(true); !slices.Equal(got, free) {
 		t.Errorf("it plans with %v free", got)
 	}
 }

@@ -85,7 +85,7 @@ func (e *execution) lanes(plan *Plan, order []*Launch) [][]*Launch {
 		if e.sweep.WholeHost || slices.ContainsFunc(plan.Targets[:i], target.Overlaps) {
 			return [][]*Launch{order}
 		}
-		lanes[i] = slices.DeleteFunc(slices.Clone(order), func(l *Launch) bool { return l.Target.Pin() != target.Pin() })
+		lanes[i] = slices.DeleteFunc(slices.Clone(order), func(l *Launch) bool { return l.Target.ID() != target.ID() })
 	}
 	return lanes
 }

@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ type workshop struct {
 	runner  runners.Runner
 	hashes  *filehash.Cache
 	builder *gitbuild.Builder
+	catalog *devices.Catalog
 
 	// unprepared says how the sweep's "prepare" failed, if it did.
 	unprepared string
@@ -57,7 +59,7 @@ type program struct {
 const largeFile = 256 << 20
 
 func (b *Bench) newWorkshop(s *sweep.Sweep, makes bool) *workshop {
-	w := &workshop{Bench: b, makes: makes, runner: s.NewRunner(), commits: map[string]string{}}
+	w := &workshop{Bench: b, makes: makes, runner: s.NewRunner(), catalog: b.Host.Catalog(), commits: map[string]string{}}
 	working := func(ctx context.Context, what string) (func(), error) {
 		lease, err := w.takeHost(ctx, what)
 		if err != nil {
@@ -90,7 +92,7 @@ func (w *workshop) noticeOnce(text string) {
 
 // takeHost keeps heavy work from overlapping anybody's measurement.
 func (w *workshop) takeHost(ctx context.Context, what string) (*devices.Lease, error) {
-	lease, err := devices.Acquire(ctx, devices.Target{}, true, func() { w.Observer.Working("waiting for another benchd's launch to end") })
+	lease, err := devices.Acquire(ctx, devices.Placement{}, true, func() { w.Observer.Working("waiting for another benchd's launch to end") })
 	if err == nil {
 		w.Observer.Working(what)
 	}
@@ -100,6 +102,9 @@ func (w *workshop) takeHost(ctx context.Context, what string) (*devices.Lease, e
 // prepare runs the sweep's own command. A run that is taken up again keeps the
 // builds that it began with, so if the command has worked once it is not run again.
 func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipts.Receipt) error {
+	if _, err := devices.CheckLocks(); err != nil {
+		return err
+	}
 	for _, r := range stored {
 		if commit, ok := r.Observations[observedCommit].(string); ok {
 			ref, _ := r.Observations[observedRef].(string)
@@ -111,7 +116,7 @@ func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipt
 		return nil
 	}
 	// A slip in "devices" should not cost a build.
-	if _, err := w.Host.Select(s.Devices); err != nil {
+	if _, err := CatalogOf(w.Host, s).Select(ctx, s.Devices); err != nil {
 		return s.ErrorAt("devices", err)
 	}
 	lease, err := w.takeHost(ctx, "preparing")
@@ -129,23 +134,13 @@ func (w *workshop) prepare(ctx context.Context, s *sweep.Sweep, stored []receipt
 // programOf returns an error for what the user has to correct, and a program
 // with a fault for what belongs in the receipts.
 func (w *workshop) programOf(ctx context.Context, s *sweep.Sweep, cell sweep.Cell) (program, error) {
-	found := program{build: cell.Build, path: cell.Build.Path}
-	switch argv := cell.Command("", ""); {
-	case cell.Build.IsKept():
+	if cell.Build.IsKept() {
 		return w.findCopy(s, cell.Build)
-	case cell.Build != sweep.Build{}:
-	case len(argv) > 0:
-		// The command's own program stands for the build.
-		if found.path = argv[0]; !filepath.IsAbs(found.path) && strings.Contains(found.path, "/") {
-			found.path = filepath.Join(s.Dir, found.path)
-		} else if onPath, err := exec.LookPath(found.path); err == nil {
-			found.path = onPath
-		}
-	default:
-		var ok bool
-		if found.path, ok = userdirs.LlamaTool("llama-bench"); !ok {
-			return found, s.ErrorAt("builds", errors.New(`there is no llama-bench on PATH; name yours in "builds", or see "benchd doctor"`))
-		}
+	}
+	path, err := programPath(s, cell)
+	found := program{build: cell.Build, path: path}
+	if err != nil {
+		return found, err
 	}
 	if i := slices.IndexFunc(w.programs, func(p program) bool { return p.build == found.build && (p.path == found.path || p.commit != "") }); i >= 0 {
 		return w.programs[i], nil
@@ -164,6 +159,26 @@ func (w *workshop) programOf(ctx context.Context, s *sweep.Sweep, cell sweep.Cel
 	}
 	w.programs = append(w.programs, found)
 	return found, nil
+}
+
+// programPath returns "" for a build that has to be made, or found among the copies.
+func programPath(s *sweep.Sweep, cell sweep.Cell) (string, error) {
+	switch argv := cell.Command("", ""); {
+	case cell.Build != sweep.Build{}:
+		return cell.Build.Path, nil
+	case len(argv) == 0:
+		path, ok := userdirs.LlamaTool("llama-bench")
+		if !ok {
+			return "", s.ErrorAt("builds", errors.New(`there is no llama-bench on PATH; name yours in "builds", or see "benchd doctor"`))
+		}
+		return path, nil
+	case !filepath.IsAbs(argv[0]) && strings.Contains(argv[0], "/"):
+		// The command's own program stands for the build.
+		return filepath.Join(s.Dir, argv[0]), nil
+	default:
+		onPath, _ := exec.LookPath(argv[0]) // it will be reported as missing
+		return cmp.Or(onPath, argv[0]), nil
+	}
 }
 
 func (w *workshop) build(ctx context.Context, p *program) (err error) {

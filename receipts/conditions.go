@@ -36,7 +36,7 @@ const (
 // ClassOf returns a key's class. Any key that it does not know is Workload.
 func ClassOf(key string) Class {
 	switch key {
-	case "host", "cpu", "gpu", "gpu_uuid", "gpu_count", "pool":
+	case "host", "cpu", "gpu", "gpu_uuid", "gpu_device", "gpu_count", "pool":
 		return Machine
 	case "build", "commit", "build_hash", "backends":
 		return Build

@@ -18,10 +18,33 @@ type Runner interface {
 	Setting(key, value string) (string, error)
 	// Test checks the name of a test, and returns its usual spelling.
 	Test(name string) (string, error)
+	// Listing says whether a program of the runner's can be asked for its GPUs.
+	Listing(program string) Listing
 	// Plan returns the launches that measure the cell's tests. It does so even
 	// if the program or the model is missing, since that failure needs receipts
 	// with the cell's conditions.
 	Plan(ctx context.Context, cell Cell) []Launch
+}
+
+// A Listing says what a program's --list-devices is good for.
+type Listing int
+
+const (
+	// NoListing is for a program that can use NVIDIA's GPUs alone.
+	NoListing Listing = iota
+	// Unasked is for one that cannot be asked, and may use any GPU.
+	Unasked
+	// Unsteered is for one that lists its GPUs, and chooses among them itself.
+	Unsteered
+	// Steered is for one that lists its GPUs, and uses those that the runner names.
+	Steered
+)
+
+// A GPU is one that a launch may use. What is not known of it is "".
+type GPU struct {
+	// Device is llama.cpp's name for it, such as CUDA0 or Vulkan1.
+	Device    string
+	Name, PCI string
 }
 
 // A Cell is one point of a sweep's matrix on one device.
@@ -33,9 +56,8 @@ type Cell struct {
 	Settings receipts.Conditions
 	Tests    []string
 	// Env is the sweep's and the device's, as in process.Spec.
-	Env []string
-	// GPUs is how many the launch may use, as CUDA0, CUDA1 and so on.
-	GPUs int
+	Env  []string
+	GPUs []GPU
 	// NoGPUFound is set if the cell is on the CPU only for want of a GPU.
 	NoGPUFound bool
 	// Cores is how many threads the CPU runs at full speed.
@@ -82,6 +104,8 @@ type Launch struct {
 	// Read makes results of what the process did. rest measures
 	// the tests that a failure kept it from reaching.
 	Read func(process.Outcome) (results []Result, rest []Launch)
+	// Smaller are the launches to try in its place, in turn, if it runs out of memory.
+	Smaller []Launch
 }
 
 // A Result is a receipt with only what the output tells filled in.
@@ -91,6 +115,11 @@ type Result struct {
 	// 0 if that is not known.
 	Tokens   int
 	From, To time.Time
+	// OutOfMemory is set on a failure for want of it.
+	OutOfMemory bool
+	// FoundGPU is set if a program that was given no GPU says that it used one.
+	// Its gpu and gpu_count then stand.
+	FoundGPU bool
 }
 
 // Failure returns the result of a test that the process left without one.

@@ -121,7 +121,8 @@ func (a *app) flush(ctx context.Context) {
 }
 
 func (a *app) host() *devices.Host {
-	host := devices.Discover()
+	home, _ := userdirs.Home() // it only remembers what builds have listed
+	host := orchestrator.Discover(home)
 	for _, warning := range host.Warnings {
 		a.console.noticeOnce(warning, warning)
 	}

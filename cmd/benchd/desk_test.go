@@ -78,7 +78,7 @@ func newDesk(t testing.TB) *desk {
 		"BENCHD_TOOLS=" + os.Getenv("BENCHD_TOOLS"), "BENCHD_PG_BIN=" + os.Getenv("BENCHD_PG_BIN"),
 		"BENCHD_HOME=" + home, "BENCHD_DB=" + d.url, "BENCHD_LOCK_DIR=" + t.TempDir(),
 		// On a machine with real GPUs, the tests leave them alone.
-		"CUDA_VISIBLE_DEVICES=",
+		"CUDA_VISIBLE_DEVICES=", "GGML_VK_VISIBLE_DEVICES=",
 	}
 	return d
 }
@@ -269,6 +269,7 @@ const quick = "model: {shape: tiny}\ntests: [pp8]\nmatrix:\n  n_threads: 1\n  re
 func (d *desk) standInGPU(before string) string {
 	return d.write("cuda/llama-bench", `#!/bin/sh
 [ "$1" = --help ] && exec llama-bench --help
+[ "$1" = --list-devices ] && echo 'failed to initialize CUDA: no device' >&2 && exec echo 'Available devices:'
 gpu=$(expr "$CUDA_VISIBLE_DEVICES" : 'GPU-0000000\(.\)')
 `+before+`
 for arg; do shift; [ "$arg" = CUDA0 ] && arg=none; set -- "$@" "$arg"; done

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -12,6 +15,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/userdirs"
 )
 
 // A deviceRow adds what changes from moment to moment. That is known for this host's GPUs only.
@@ -28,18 +32,45 @@ type deviceRow struct {
 }
 
 func (a *app) devicesCommand() *cobra.Command {
-	return &cobra.Command{
+	var builds []string
+	cmd := &cobra.Command{
 		Use:   "devices",
-		Short: "List the GPUs that NVML sees and the CPU, and those of hosts with a daemon",
+		Short: "List the GPUs that NVML or llama-bench sees and the CPU, and those of hosts with a daemon",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			host := a.host()
-			if host.NoGPUs != "" {
-				a.console.Notice(host.NoGPUs + ", so sweeps run on the CPU")
+			catalog, err := catalogOf(host, builds)
+			if err != nil {
+				return err
 			}
-			return a.print(devicesReport(withHosts(localRows(host), a.daemonHosts(cmd.Context()))))
+			if why := catalog.NoGPUs(cmd.Context()); why != "" {
+				a.console.Notice(why + ", so sweeps run on the CPU")
+			}
+			return a.print(devicesReport(withHosts(localRows(cmd.Context(), host, catalog), a.daemonHosts(cmd.Context()))))
 		},
 	}
+	registerBuilds(cmd, &builds)
+	return cmd
+}
+
+func registerBuilds(cmd *cobra.Command, builds *[]string) {
+	cmd.Flags().StringArrayVar(builds, "build", nil, "the `llama-bench` to ask for its GPUs (default: the one on PATH)")
+}
+
+// catalogOf returns the GPUs that these programs list, or without any the llama-bench on PATH.
+func catalogOf(host *devices.Host, programs []string) (*devices.Catalog, error) {
+	if onPath, ok := userdirs.LlamaTool("llama-bench"); ok && len(programs) == 0 {
+		programs = []string{onPath}
+	}
+	catalog := host.Catalog()
+	for _, program := range programs {
+		path, err := filepath.Abs(program)
+		if _, notProgram := exec.LookPath(path); err != nil || notProgram != nil {
+			return nil, usageErrorf("--build %s is no program; give the path of a llama-bench", program)
+		}
+		catalog.Add(devices.Build{Program: path})
+	}
+	return catalog, nil
 }
 
 // daemonHosts starts no database, and does not wait long for one.
@@ -59,12 +90,15 @@ func (a *app) daemonHosts(ctx context.Context) (hosts []queue.Host) {
 	return hosts
 }
 
-func localRows(host *devices.Host) (rows []deviceRow) {
-	for i, device := range host.Inventory() {
+func localRows(ctx context.Context, host *devices.Host, catalogs ...*devices.Catalog) (rows []deviceRow) {
+	for i, device := range host.Inventory(ctx, catalogs...) {
 		row := deviceRow{Device: device}
+		if device.Software {
+			row.state = "software"
+		}
 		if i < len(host.GPUs) {
 			now := host.Read(host.GPUs[i])
-			row.MemoryUsedGB, row.TemperatureC, row.PowerLimitW = now.MemoryUsedGB, now.TemperatureC, host.PowerLimitW(host.GPUs[i])
+			row.MemoryUsedGB, row.TemperatureC, row.PowerLimitW = now.MemoryUsedGB, now.TemperatureC, cmp.Or(now.EnforcedLimitW, now.PowerLimitW)
 			if now.Processes != nil {
 				row.Processes, row.state = new(len(now.Processes)), "free"
 			}
@@ -73,7 +107,7 @@ func localRows(host *devices.Host) (rows []deviceRow) {
 				row.state = "not answering"
 			case !device.Granted:
 				row.state = "not granted"
-			case len(now.Processes) > 0:
+			case now.InUse():
 				row.state = "in use"
 			}
 		}
@@ -106,8 +140,8 @@ func devicesReport(rows []deviceRow) report.Report {
 	numeric := []string{"memory_gb", "used_gb", "temperature_c", "power_limit_w"}
 	table := report.Table{Columns: slices.Concat([]string{"host", "device", "name", "uuid", "driver"}, numeric, []string{"state", "last_heartbeat"}), Numeric: numeric}
 	for _, row := range rows {
-		device, name := "cpu", row.Name
-		if row.Index != nil {
+		device, name := cmp.Or(row.Device.Device, "cpu"), row.Name
+		if row.Index != nil && row.Device.Device == "" { // from an older daemon
 			device = strconv.Itoa(*row.Index)
 		}
 		if row.Cores != nil {

@@ -110,7 +110,7 @@ func TestADisturbedLaunchIsMadeAgain(t *testing.T) {
 	for name, c := range map[string]struct{ script, want, warning string }{
 		"an Xid once":        {`[ -e once ] || { : >once; echo 79 >"$NVML/0.xid"; }`, "invalid,1 ok,1", ""},
 		"throttled for good": {`echo 0x20 >"$NVML/0.reasons"`, "invalid,2 ok,1", "the GPU was throttled (heat)"},
-		"a neighbour":        {`echo "$$ 100 1 100" >"$NVML/0.processes"; sleep 0.6`, "invalid,2 ok,1", "another process used the GPU"},
+		"a neighbour":        {`echo "$$ 100 1 100" >"$NVML/0.processes"; echo 1 50 >"$NVML/0.loads"; sleep 0.6`, "invalid,2 ok,1", "another process used the GPU"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d, _ := newDesk(t).withGPUs(false, nvmltest.Usual("A"))

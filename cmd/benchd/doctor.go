@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -43,7 +42,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			host := a.host()
 			// Noise is looked at first, before doctor's own children make any.
 			noise := checkNoise(cmd.Context(), host)
-			findings := slices.Concat([]finding{a.checkDatabase(cmd.Context())}, checkPrograms(cmd.Context(), host), noise)
+			findings := slices.Concat([]finding{a.checkDatabase(cmd.Context()), checkLocks()}, checkPrograms(cmd.Context()), checkGPUs(cmd.Context(), host), noise)
 			table := report.Table{Columns: []string{"check", "state", "detail"}}
 			for _, f := range findings {
 				table.Rows = append(table.Rows, []string{f.Check, f.State, f.Detail})
@@ -87,21 +86,21 @@ func (a *app) checkDatabase(ctx context.Context) finding {
 	return finding{"Postgres", fine, fmt.Sprintf("version %d in %s; the private cluster under %s %s", installation.Major, installation.BinDir, home, state)}
 }
 
-func checkPrograms(ctx context.Context, host *devices.Host) []finding {
+func checkLocks() finding {
+	dir, err := devices.CheckLocks()
+	if err != nil {
+		return finding{"device locks", missing, err.Error()}
+	}
+	return finding{"device locks", fine, dir}
+}
+
+func checkPrograms(ctx context.Context) []finding {
 	const getLlama = `; install llama.cpp with conda or Homebrew, put your own build on PATH, or in a clone run "make demo"`
 	bench := finding{"llama-bench", missing, "not on PATH" + getLlama}
-	gpus := finding{"GPUs", absent, host.NoGPUs + ", so sweeps run on the CPU"}
-	if host.NoGPUs == "" {
-		gpus = finding{"GPUs", fine, fmt.Sprintf("%d of %d granted, driver %s", len(host.Granted()), len(host.GPUs), host.Driver)}
-	}
 	if path, ok := userdirs.LlamaTool("llama-bench"); ok {
 		bench = finding{"llama-bench", fine, path}
 		if err := process.Run(ctx, process.Spec{Argv: []string{path, "--help"}, Timeout: time.Minute}).Failure(); err != nil {
 			bench = finding{"llama-bench", missing, path + " does not run: " + err.Error()}
-		}
-		listed := process.Run(ctx, process.Spec{Argv: []string{path, "--list-devices"}, Timeout: time.Minute})
-		if host.NoGPUs == "" && listed.Err == nil && !strings.Contains(listed.Stdout, "CUDA0") {
-			gpus.Detail += fmt.Sprintf(`; %s cannot use them, so name a CUDA build in "builds"`, filepath.Base(path))
 		}
 	}
 	quantize := finding{"llama-quantize", absent, "only needed to quantize on demand" + getLlama}
@@ -116,15 +115,35 @@ func checkPrograms(ctx context.Context, host *devices.Host) []finding {
 	if path, ok := cuda.FindNVCC(); ok {
 		nvcc = finding{"nvcc", fine, path}
 	}
-	findings := []finding{bench, quantize, git, nvcc, gpus}
-	if host.NoGPUs == "" {
-		driver := finding{"CUDA", fine, `the driver can run the cuda runner; "benchd kernels check" tries each kernel`}
-		if _, err := cuda.Device(ctx, []string{devices.Target{GPUs: host.Granted()}.Pin()}); err != nil {
-			driver = finding{"CUDA", absent, "only needed by the cuda runner: " + err.Error()}
-		}
-		findings = append(findings, driver)
+	return []finding{bench, quantize, git, nvcc}
+}
+
+func checkGPUs(ctx context.Context, host *devices.Host) []finding {
+	catalog, _ := catalogOf(host, nil) // only a program that is named can be amiss
+	if why := catalog.NoGPUs(ctx); why != "" {
+		return []finding{{"GPUs", absent, why + ", so sweeps run on the CPU"}}
 	}
-	return findings
+	targets, _ := catalog.Select(ctx, nil) // "auto" always resolves
+	if host.NoGPUs != "" {
+		var names []string
+		for _, target := range targets {
+			names = append(names, fmt.Sprintf("%s (%s)", target, target.GPUs[0].Name))
+		}
+		return []finding{{"GPUs", fine, "llama-bench lists " + strings.Join(names, ", ") + "; without telemetry, heat and neighbours go unseen"}}
+	}
+	gpus := finding{"GPUs", fine, fmt.Sprintf("%d of %d granted, driver %s", len(targets), len(host.GPUs), host.Driver)}
+	if path, ok := userdirs.LlamaTool("llama-bench"); ok {
+		build := devices.Build{Program: path}
+		listing := catalog.Listed(ctx, build)
+		if listing.Fault == "" && !listing.HasCUDA && (len(listing.GPUs) == 0 || catalog.Place(ctx, targets[0], build).Unreachable != "") {
+			gpus.Detail += `; llama-bench cannot use them, so name a CUDA or Vulkan build in "builds"`
+		}
+	}
+	driver := finding{"CUDA", fine, `the driver can run the cuda runner; "benchd kernels check" tries each kernel`}
+	if _, err := cuda.Device(ctx, host.Pin(devices.Target{GPUs: host.Granted()}).Env); err != nil {
+		driver = finding{"CUDA", absent, "only needed by the cuda runner: " + err.Error()}
+	}
+	return []finding{gpus, driver}
 }
 
 func checkNoise(ctx context.Context, host *devices.Host) (findings []finding) {
@@ -153,10 +172,10 @@ func checkNoise(ctx context.Context, host *devices.Host) (findings []finding) {
 		findings = append(findings, finding{"CPU governor", noisy, governor + " lets the clock wander; run: sudo cpupower frequency-set -g performance"})
 	}
 	for _, gpu := range host.Granted() {
-		name := fmt.Sprint("GPU ", gpu.Index)
+		name := fmt.Sprint("GPU ", gpu)
 		now := host.Read(gpu)
-		if len(now.Processes) > 0 {
-			findings = append(findings, finding{name, noisy, "other processes are using it; benchd will wait, retry and then warn"})
+		if now.InUse() {
+			findings = append(findings, finding{name, noisy, "another process is working on it; benchd will wait, retry and then warn"})
 		}
 		if len(now.Throttled) > 0 {
 			findings = append(findings, finding{name, noisy, "it is throttled (" + strings.Join(now.Throttled, ", ") + "); check its cooling and power"})

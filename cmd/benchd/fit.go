@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/runners/gguf"
@@ -18,15 +21,16 @@ import (
 const (
 	maxFitGB   = 1 << 20
 	maxFitGPUs = 16 // llama.cpp's LLAMA_MAX_DEVICES
-	// safeHeadroomGB is what llama.cpp's own --fit leaves on each GPU.
-	safeHeadroomGB = 1
+	// safeHeadroomGB covers CUDA's own memory. givenHeadroomGB is the default with --vram.
+	safeHeadroomGB  = fit.DefaultHeadroom / (1 << 30)
+	givenHeadroomGB = 0.1
 )
 
 func (a *app) fitCommand() *cobra.Command {
 	var (
-		settings   fit.Settings
-		vram       []string
-		headroomGB float64
+		settings            fit.Settings
+		vram, builds, names []string
+		headroomGB          float64
 	)
 	cmd := &cobra.Command{
 		Use:   "fit MODEL",
@@ -53,9 +57,16 @@ header is read. A GB is 2^30 bytes.`,
 			if err != nil {
 				return err
 			}
-			gpus, err := a.gpusToFit(vram, cmd.Flags().Changed("vram"))
+			gpus, err := givenGPUs(vram)
+			if !cmd.Flags().Changed("vram") {
+				gpus, err = a.presentGPUs(cmd.Context(), builds, names)
+			}
 			if err != nil {
 				return err
+			}
+			// A figure that is typed may allow for the driver already; one that is read does not.
+			if cmd.Flags().Changed("vram") && !cmd.Flags().Changed("headroom") {
+				headroomGB = givenHeadroomGB
 			}
 			answer, err := answerFit(model, settings, gpus, headroomGB)
 			if err != nil {
@@ -65,13 +76,15 @@ header is read. A GB is 2^30 bytes.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&vram, "vram", nil, "free `GB` of a GPU, or of several as 24,12 (default: what NVML reports)")
+	flags.StringSliceVar(&vram, "vram", nil, "free `GB` of a GPU, or of several as 24,12 (default: what the GPUs report)")
+	flags.StringSliceVar(&names, "device", nil, "the `GPUs` to fit on, as a sweep names them (default: all)")
+	registerBuilds(cmd, &builds)
 	flags.IntVar(&settings.Context, "ctx", 4096, "the context, in `tokens`")
 	flags.BoolVar(&settings.FlashAttention, "flash-attn", false, "with flash attention")
 	flags.StringVar(&settings.TypeK, "type-k", "f16", "the `type` of the K cache")
 	flags.StringVar(&settings.TypeV, "type-v", "f16", "the `type` of the V cache; a quantized one needs --flash-attn")
 	flags.IntVar(&settings.UBatch, "ubatch", 512, "`tokens` computed at once")
-	flags.Float64Var(&headroomGB, "headroom", 0.1, "`GB` to leave free on each GPU")
+	flags.Float64Var(&headroomGB, "headroom", safeHeadroomGB, "`GB` to leave free on each GPU; with --vram, the default is 0.1")
 	flags.BoolVar(&settings.NoKVOffload, "no-kv-offload", false, "keep the context on the host")
 	flags.BoolVar(&settings.FullWindowCache, "swa-full", false, "give sliding-window layers a cache of the whole context")
 	return cmd
@@ -89,9 +102,8 @@ func loadToFit(ctx context.Context, location string) (*fit.Model, error) {
 	return nil, usageErrorf("%s", err)
 }
 
-// gpusToFit returns the GPUs of --vram, or without it the granted ones.
-func (a *app) gpusToFit(vram []string, given bool) (gpus []fitGPU, err error) {
-	if given && (len(vram) == 0 || len(vram) > maxFitGPUs) {
+func givenGPUs(vram []string) (gpus []fitGPU, err error) {
+	if len(vram) == 0 || len(vram) > maxFitGPUs {
 		return nil, usageErrorf("--vram takes the GB of 1 to %d GPUs, such as 24 or 24,12", maxFitGPUs)
 	}
 	for i, text := range vram {
@@ -101,19 +113,46 @@ func (a *app) gpusToFit(vram []string, given bool) (gpus []fitGPU, err error) {
 		}
 		gpus = append(gpus, fitGPU{Index: i, FreeGB: free})
 	}
-	if given {
-		return gpus, nil
-	}
+	return gpus, nil
+}
+
+// presentGPUs returns the named GPUs, or all that "auto" is, in llama.cpp's order.
+func (a *app) presentGPUs(ctx context.Context, builds, names []string) (gpus []fitGPU, err error) {
 	host := a.host()
-	for _, gpu := range host.InCUDAOrder() {
-		free := host.Read(gpu).MemoryFreeGB
-		if free == nil {
-			return nil, usageErrorf("GPU %d (%s) does not report its free memory; give it with --vram GB", gpu.Index, gpu.Name)
+	catalog, err := catalogOf(host, builds)
+	if err != nil {
+		return nil, err
+	}
+	chosen := host.InCUDAOrder()
+	if len(chosen) == 0 || len(names) > 0 {
+		entry := names
+		if len(names) == 0 {
+			entry = []string{"auto"}
 		}
-		gpus = append(gpus, fitGPU{Index: gpu.Index, Name: &gpu.Name, FreeGB: *free})
+		targets, err := catalog.Select(ctx, [][]string{entry})
+		if err != nil {
+			return nil, usageErrorf("--device: %s", err)
+		}
+		chosen = nil
+		for _, target := range targets {
+			chosen = append(chosen, target.GPUs...)
+		}
+	}
+	for i, gpu := range chosen {
+		free := cmp.Or(host.Read(gpu).MemoryFreeGB, gpu.ListedFreeGB)
+		if free == nil {
+			return nil, usageErrorf("GPU %s (%s) does not report its free memory; give it with --vram GB", gpu, gpu.Name)
+		}
+		gpus = append(gpus, fitGPU{Index: i, Name: &gpu.Name, FreeGB: *free, device: gpu.Device})
+		if gpu.UUID != "" {
+			gpus[i].Index = gpu.Index
+		}
+		if at := slices.IndexFunc(host.InCUDAOrder(), func(card devices.GPU) bool { return card.UUID == gpu.UUID }); len(names) > 0 && gpu.Device == "" {
+			gpus[i].device = fmt.Sprint("CUDA", at)
+		}
 	}
 	if len(gpus) == 0 {
-		return nil, usageErrorf("%s; give the memory to fit in with --vram GB", host.NoGPUs)
+		return nil, usageErrorf("%s; give the memory to fit in with --vram GB", cmp.Or(catalog.NoGPUs(ctx), "--device names no GPU"))
 	}
 	return gpus, nil
 }
@@ -190,6 +229,13 @@ func (f *fitAnswer) arguments() []string {
 			split += fmt.Sprint(",", gpu.Layers)
 		}
 		arguments = append(arguments, "-ts", split)
+	}
+	if !f.hostOnly && f.GPUs[0].device != "" {
+		var names []string
+		for _, gpu := range f.GPUs {
+			names = append(names, gpu.device)
+		}
+		arguments = append(arguments, "--device", strings.Join(names, ","))
 	}
 	// Left alone, llama-server may choose several sequences, each with a state or a window of its own.
 	arguments = slices.Concat(arguments, []string{"-c", strconv.Itoa(f.Context), "-np", "1", "-ub", strconv.Itoa(f.UBatch), "-fa", onOrOff(f.FlashAttention)})

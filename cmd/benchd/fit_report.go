@@ -57,6 +57,8 @@ type fitHost struct {
 
 type fitGPU struct {
 	Index int `json:"index"`
+	// device is llama.cpp's name for it, if that has to be given.
+	device string
 	// Name is unknown for a GPU of --vram.
 	Name   *string `json:"name"`
 	FreeGB float64 `json:"free_vram_gb"`

@@ -118,7 +118,10 @@ func TestFitUsesTheFreeMemoryOfTheGrantedGPUs(t *testing.T) {
 	d, _ := fitDesk(t)
 	d, driver := d.withGPUs(false, nvmltest.Usual("NVIDIA L4"), nvmltest.Usual("NVIDIA A2"), nvmltest.GPU{"name": "Orin"})
 	driver.Set(1, "mib", "12288")
-	d.run(2, "fit", "model.gguf").says("GPU 2 (Orin) does not report its free memory")
+	// One that reports no memory shares the host's.
+	if shared := d.fit("model.gguf", "--device", "Orin"); len(shared.GPUs) != 1 || shared.FreeGB <= 0 || shared.HeadroomGB != 1 || !slices.Contains(shared.Arguments, "CUDA2") {
+		t.Errorf("%+v", shared)
+	}
 	// The stand-in's driver reserves 0.5 GB.
 	two := d.with("CUDA_VISIBLE_DEVICES=" + nvmltest.UUID(0) + "," + nvmltest.UUID(1)).fit("model.gguf")
 	if gpus := two.GPUs; len(gpus) != 2 || gpus[0].FreeGB != 23.5 || *gpus[1].Name != "NVIDIA A2" || !slices.Contains(two.Arguments, "23,10") {
@@ -129,7 +132,7 @@ func TestFitUsesTheFreeMemoryOfTheGrantedGPUs(t *testing.T) {
 	if swapped.GPUs[0].Index != 1 || !slices.Contains(swapped.Arguments, "11,22") {
 		t.Errorf("%+v", swapped)
 	}
-	if given := d.fit("model.gguf", "--vram", "23.5,11.5"); given.fitVRAM != two.fitVRAM || given.GPUs[0].Name != nil {
+	if given := d.fit("model.gguf", "--vram", "23.5,11.5", "--headroom", "1"); given.fitVRAM != two.fitVRAM || given.GPUs[0].Name != nil {
 		t.Errorf("--vram gives %+v", given)
 	}
 }

@@ -49,7 +49,7 @@ func (a *app) kernelsCheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			target, err := oneGPU(a.host(), device)
+			target, err := oneGPU(cmd.Context(), a.host(), device)
 			if err != nil {
 				return err
 			}
@@ -71,18 +71,18 @@ func registerDevice(cmd *cobra.Command, device *string) {
 }
 
 // oneGPU returns the first GPU that a name matches.
-func oneGPU(host *devices.Host, name string) (devices.Target, error) {
+func oneGPU(ctx context.Context, host *devices.Host, name string) (devices.Placement, error) {
 	if host.NoGPUs != "" {
-		return devices.Target{}, fmt.Errorf("this needs an NVIDIA GPU and driver 550 or later: %s", host.NoGPUs)
+		return devices.Placement{}, fmt.Errorf("this needs an NVIDIA GPU and driver 550 or later: %s", host.NoGPUs)
 	}
-	targets, err := host.Select([][]string{{name}})
+	targets, err := host.Catalog().Select(ctx, [][]string{{name}})
 	switch {
 	case err != nil:
-		return devices.Target{}, usageErrorf("--device: %s", err)
+		return devices.Placement{}, usageErrorf("--device: %s", err)
 	case len(targets[0].GPUs) == 0:
-		return devices.Target{}, usageErrorf(`--device has to name a GPU; "benchd devices" lists them`)
+		return devices.Placement{}, usageErrorf(`--device has to name a GPU; "benchd devices" lists them`)
 	}
-	return targets[0], nil
+	return host.Pin(targets[0]), nil
 }
 
 func newCheck(build, where string) (check cuda.Check, err error) {
@@ -118,7 +118,7 @@ func newCheck(build, where string) (check cuda.Check, err error) {
 }
 
 // holding runs work while no benchd measures on the GPU.
-func (a *app) holding(ctx context.Context, target devices.Target, work func(*devices.Lease)) error {
+func (a *app) holding(ctx context.Context, target devices.Placement, work func(*devices.Lease)) error {
 	lease, err := devices.Acquire(ctx, target, false, func() {
 		a.console.Working("waiting for " + target.String() + ", which another benchd is using")
 	})
@@ -130,8 +130,8 @@ func (a *app) holding(ctx context.Context, target devices.Target, work func(*dev
 	return context.Cause(ctx)
 }
 
-func (a *app) checkKernels(ctx context.Context, check cuda.Check, target devices.Target) (cases []cuda.Case, err error) {
-	check.Env = []string{target.Pin()}
+func (a *app) checkKernels(ctx context.Context, check cuda.Check, target devices.Placement) (cases []cuda.Case, err error) {
+	check.Env = target.Env
 	interrupted := a.holding(ctx, target, func(lease *devices.Lease) {
 		a.console.Working(fmt.Sprintf("checking %s on %s; the first time, each kernel has to be compiled", report.Count(len(check.Cases()), "case"), target))
 		check.Locks = lease.Files()

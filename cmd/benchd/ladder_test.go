@@ -129,11 +129,10 @@ esac`)
 
 func TestASweepFitsItsLayersAndSkipsWhatCannotFit(t *testing.T) {
 	t.Parallel()
-	small, silent := nvmltest.Usual("NVIDIA L4"), nvmltest.Usual("Orin")
+	small := nvmltest.Usual("NVIDIA L4")
 	// The stand-in reserves 512 MiB, which leaves 28.
 	small["mib"] = "540"
-	delete(silent, "mib")
-	d, _ := newDesk(t).withGPUs(false, small, silent)
+	d, _ := newDesk(t).withGPUs(false, small)
 	build := d.standInGPU(`echo "$@" >>calls`)
 	d.write("s.yaml", fmt.Sprintf("builds: [%s]\ndevices: [0]\nrounds: 1\nheadroom: 0.001\n", build)+quick+"  quant: [F16, Q8_0]\n  n_gpu_layers: fit\n")
 	d.run(0, "run", "s.yaml")
@@ -163,7 +162,6 @@ func TestASweepFitsItsLayersAndSkipsWhatCannotFit(t *testing.T) {
 	// Where the estimate does not hold, nothing is skipped or guessed.
 	d.run(0, "plan", "s.yaml", "--set", "n_cpu_moe=2").says("will fail: n_gpu_layers cannot be fitted", "does not cover n_cpu_moe")
 	d.run(0, "plan", "s.yaml", "--set", "n_cpu_moe=2", "--set", "n_gpu_layers=99").says("1 round of 2 launches")
-	d.run(1, "run", "s.yaml", "--set", "devices=1").says("does not report its free memory")
 }
 
 func TestFaultsInTheLaddersKeysAreNamed(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/benchd-dev/benchd/orchestrator/devices/nvmltest"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/stats"
@@ -76,4 +77,23 @@ func BenchmarkSweepAgainstShellLoop(b *testing.B) {
 	b.ReportMetric(stats.Median(gaps), "median-gap-ms")
 	b.ReportMetric(slices.Max(gaps), "longest-gap-ms")
 	b.ReportMetric(peakMB, "resident-MB")
+}
+
+// BenchmarkSweepOnADesktop sets a whole run against the time inside its launches,
+// on a stand-in GPU that a desktop's idle programs have open.
+func BenchmarkSweepOnADesktop(b *testing.B) {
+	d, _ := newDesk(b).withGPUs(false, nvmltest.Desktop("A"))
+	d.write("s.yaml", fmt.Sprintf("builds: {cuda: %s}\nrounds: 10\n", d.standInGPU(""))+
+		"model: {shape: tiny}\ntests: [pp128, tg32]\nmatrix: {quant: Q8_0, flash_attn: [off, on], n_threads: 1, repetitions: 3}\n")
+	d.run(0, "run", "s.yaml", "--rounds", "1")
+	began := time.Now()
+	run := d.run(0, "run", "s.yaml", "-o", "json")
+	took, inLaunches := time.Since(began), 0.0
+	for _, r := range decode[[]receipts.Receipt](run) {
+		wall, _ := r.Observations["wall_seconds"].(float64)
+		inLaunches += wall / 2
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(took.Seconds()/inLaunches, "×own-launches")
+	b.ReportMetric(inLaunches/20, "launch-s")
 }

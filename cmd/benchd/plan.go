@@ -83,7 +83,7 @@ func planReport(s *sweep.Sweep, plan *orchestrator.Plan, round time.Duration) re
 	warned := map[string]bool{}
 	for _, l := range plan.Launches {
 		p := plannedLaunch{
-			Label: l.Label, Device: l.Target.String(), Tests: append([]string{}, l.Tests...), Conditions: l.Cell.Conditions.With(l.Conditions),
+			Label: l.Label, Device: l.Placement.String(), Tests: append([]string{}, l.Tests...), Conditions: l.Cell.Conditions.With(l.Conditions),
 			Command: l.Argv, Env: l.Variables(), Status: receipts.OK, Reason: cmp.Or(l.Fault, l.Skip, l.Invalid),
 			Pending: append([]string{}, l.Pending...), Warnings: append([]string{}, l.Warnings...), Observations: map[string]any{},
 		}

@@ -120,11 +120,11 @@ func (a *app) chartOf(ctx context.Context, name, device string) (*ceilings.Chart
 		chart.Warnings = []string{fmt.Sprintf("%s; name one with --gpu: %s", host.NoGPUs, table.Hint(""))}
 		return chart, nil
 	}
-	target, err := oneGPU(host, device)
+	target, err := oneGPU(ctx, host, device)
 	if err != nil {
 		return nil, err
 	}
-	chart, env := ceilings.Named(table, target.GPUs[0].Name), []string{target.Pin()}
+	chart, env := ceilings.Named(table, target.GPUs[0].Name), target.Env
 	present, err := cuda.Device(ctx, env)
 	if err != nil {
 		chart.Warnings = append(chart.Warnings, err.Error())

@@ -78,11 +78,11 @@ func TestEachFailureHasItsOwnReasonAndTheRestGoOn(t *testing.T) {
 	d.write("cut.gguf", d.read("a,b/good.gguf")[:3_000_000])
 	d.write("text.gguf", "this is no model at all, though it is long enough")
 	d.write("s.yaml", bothBuilds(t)+fmt.Sprintf("rounds: 1\nmodel: [missing.gguf, cut.gguf, text.gguf, %q]\ntests: [pp8, tg2]\n", model)+
-		"matrix: {type_v: [f16, q8_0], n_threads: 1, repetitions: 1}\n")
-	d.run(1, "run", "s.yaml").says("4 ok, 28 failed")
+		"matrix: {type_v: [f16, q9_9], flash_attn: on, n_threads: 1, repetitions: 1}\nexclude: [{type_v: q9_9, model: [cut, text]}]\n")
+	d.run(1, "run", "s.yaml").says("4 ok, 20 failed")
 	for selector, want := range map[string]string{
 		"model=missing": "the model is missing", "model=cut": "cut short", "model=text": "not a GGUF file",
-		"model=good,type_v=q8_0": "a quantized V cache needs flash attention",
+		"model=good,type_v=q9_9": "this build refuses -ctv or its value",
 	} {
 		for _, r := range d.receipts(selector) {
 			if r.Status != receipts.Failed || !strings.Contains(r.Reason, want) || r.Value != nil {
@@ -90,7 +90,7 @@ func TestEachFailureHasItsOwnReasonAndTheRestGoOn(t *testing.T) {
 			}
 		}
 	}
-	d.run(3, "delta", "type_v=f16", "type_v=q8_0", "--where", "model=good", "--fail-on", "slower,failed").says("failed in all 4 tests")
+	d.run(3, "delta", "type_v=f16", "type_v=q9_9", "--where", "model=good", "--fail-on", "slower,failed").says("failed in all 4 tests")
 }
 
 func TestATestThatFailsDoesNotTakeTheOthersWithIt(t *testing.T) {
@@ -105,7 +105,7 @@ func TestATestThatFailsDoesNotTakeTheOthersWithIt(t *testing.T) {
 func TestAHungChildTimesOutWithItsFamily(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.write("hangs", "#!/bin/sh\n[ \"$1\" = --help ] && exec llama-bench --help\ntrap '' TERM\ntimeout 600 sleep 600 &\necho $! >pid\nwait\n")
+	d.write("hangs", "#!/bin/sh\ncase $1 in --*) exec llama-bench $1; esac\ntrap '' TERM\ntimeout 600 sleep 600 &\necho $! >pid\nwait\n")
 	d.write("s.yaml", "builds: {hangs: ./hangs}\nrounds: 1\ntimeout: 1\n"+quick)
 	d.run(1, "run", "s.yaml").says("1 timeout", "still running after 1s")
 	d.until("the grandchild is gone", func() bool { return !alive(strings.TrimSpace(d.read("pid"))) })
@@ -148,7 +148,7 @@ func TestCtrlCKeepsWhatWasMeasuredAndLeavesNoChild(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
 	// It prints the first test's row, and then hangs on the second.
-	d.write("slow", "#!/bin/sh\n[ \"$1\" = --help ] && exec llama-bench --help\nllama-bench \"$@\" | head -1\nsleep 600 &\necho $! >pid\nwait\n")
+	d.write("slow", "#!/bin/sh\ncase $1 in --*) exec llama-bench $1; esac\nllama-bench \"$@\" | head -1\nsleep 600 &\necho $! >pid\nwait\n")
 	d.write("s.yaml", "builds: {slow: ./slow}\n"+quick)
 	run := d.start("run", "s.yaml", "--set", "tests=pp8,tg2")
 	d.until("it hangs", func() bool { return d.read("pid") != "" })

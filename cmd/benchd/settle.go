@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -93,8 +94,8 @@ func sideOf(row receipts.Comparison, own receipts.Conditions, s *sweep.Sweep, ex
 			side = append(side, receipts.Is(key, own[key]))
 		}
 	}
-	if differing["gpu_uuid"] != "" {
-		side = append(side, receipts.Is("device", cmp.Or(own["gpu_uuid"], "cpu")))
+	if differing["gpu_uuid"]+differing["gpu_device"] != "" || differing["gpu"] != "" && differing["backends"] == "" {
+		side = append(side, receipts.Is("device", cmp.Or(devices.Named(row.Conditions.With(own)), "cpu")))
 	}
 	if differing["build"]+differing["commit"]+differing["build_hash"] == "" {
 		return side

@@ -70,8 +70,8 @@ func (s *survey) run(ctx context.Context, paths []string) error {
 	if err != nil {
 		return err
 	}
-	s.section(devicesReport(localRows(bench.Host)))
-	target, err := oneGPU(bench.Host, s.device)
+	s.section(devicesReport(localRows(ctx, bench.Host)))
+	target, err := oneGPU(ctx, bench.Host, s.device)
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (s *survey) section(r report.Report) {
 }
 
 // check leaves more than half of the time for measuring.
-func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Target) error {
+func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Placement) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.budget*2/5, errSurveyBudget)
 	defer cancel()
 	cases, err := s.checkKernels(ctx, check, target)
@@ -125,13 +125,13 @@ func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Tar
 	return nil
 }
 
-func (s *survey) measure(ctx context.Context, bench *orchestrator.Bench, sweeps []*sweep.Sweep, target devices.Target) (all []receipts.Receipt) {
+func (s *survey) measure(ctx context.Context, bench *orchestrator.Bench, sweeps []*sweep.Sweep, target devices.Placement) (all []receipts.Receipt) {
 	unusable := map[string]error{}
 	for _, next := range sweeps {
 		next.Devices = [][]string{target.Entry()}
 		next.Builds = slices.DeleteFunc(next.Builds, func(build sweep.Build) bool {
 			if _, asked := unusable[build.Path]; !asked && build.Path != "" {
-				unusable[build.Path] = cuda.Usable(ctx, []string{target.Pin()}, build.Path)
+				unusable[build.Path] = cuda.Usable(ctx, target.Env, build.Path)
 			}
 			if err := unusable[build.Path]; err != nil && ctx.Err() == nil {
 				s.console.Notice(fmt.Sprintf("the build %s is left out: %s", build.Name, err))

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,7 +23,7 @@ type order struct {
 
 // accept is the guard between the database and this host: a job names a sweep
 // and chooses among its values, and nothing else in it is ever acted on.
-func (d *Daemon) accept(queued queue.Job, host *devices.Host) (o order, err error) {
+func (d *Daemon) accept(ctx context.Context, queued queue.Job, host *devices.Host) (o order, err error) {
 	original := d.sweepFor(queued.Run, queued.Sweep, queued.StartedAt != nil)
 	if original == nil {
 		return o, fmt.Errorf("%s does not serve a sweep named %q", host.Name, queued.Sweep)
@@ -30,7 +31,8 @@ func (d *Daemon) accept(queued queue.Job, host *devices.Host) (o order, err erro
 	if o.request, err = queue.ParseRequest(queued.Request); err != nil {
 		return o, err
 	}
-	offered, missing := host.Available(original.Devices)
+	catalog := orchestrator.CatalogOf(host, original)
+	offered, missing := catalog.Available(ctx, original.Devices)
 	served := original.Clone()
 	served.Devices = nil
 	for _, target := range only(offered, queued.Devices) {
@@ -47,12 +49,12 @@ func (d *Daemon) accept(queued queue.Job, host *devices.Host) (o order, err erro
 		sides, _ = o.contest.Sides(o.sweep) // Apply has checked them
 	}
 	for _, side := range sides {
-		targets, err := host.Select(side.Devices)
+		targets, err := catalog.Select(ctx, side.Devices)
 		if err != nil {
 			return o, err
 		}
 		for _, target := range targets {
-			if !slices.Contains(idsOf(offered), target.ID()) {
+			if !slices.ContainsFunc(offered, target.SameCards) {
 				return o, fmt.Errorf("a submission may choose only among the sweep's devices, and %s is none of them", target)
 			}
 			if !slices.Contains(idsOf(o.targets), target.ID()) {

@@ -95,7 +95,10 @@ func New(config Config) (*Daemon, error) {
 		return nil, &sweep.Error{Message: err.Error()}
 	}
 	d.lastBeat.Store(d.started.UnixNano())
-	d.host.Store(devices.Discover())
+	if _, err := devices.CheckLocks(); err != nil {
+		return nil, err
+	}
+	d.host.Store(orchestrator.Discover(d.Home))
 	return d, d.shelf.open()
 }
 
@@ -155,10 +158,14 @@ func (d *Daemon) beat(ctx context.Context, identity queue.Identity) error {
 			return err
 		}
 	}
+	var offer queue.Offer
+	if !d.published {
+		offer = d.shelf.offer(ctx, d.host.Load())
+	}
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	if !d.published {
-		if err := d.member.Publish(ctx, d.shelf.offer(d.host.Load())); err != nil {
+		if err := d.member.Publish(ctx, offer); err != nil {
 			return err
 		}
 		d.published = true
@@ -192,7 +199,7 @@ func (d *Daemon) findGPUs() bool {
 		return false
 	}
 	d.lookedForGPUs = time.Now()
-	host := devices.Discover()
+	host := orchestrator.Discover(d.Home)
 	if len(host.GPUs) == 0 {
 		return false
 	}

@@ -165,7 +165,7 @@ func (d *Daemon) execute(ctx context.Context, j *job) (err error) {
 		return err
 	}
 	host := d.host.Load()
-	order, err := d.accept(queued, host)
+	order, err := d.accept(ctx, queued, host)
 	if err != nil && queued.Tick == nil {
 		return refusal{err}
 	} else if err != nil {

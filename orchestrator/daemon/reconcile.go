@@ -90,7 +90,7 @@ func (d *Daemon) canRun(ctx context.Context, job queue.OpenJob) bool {
 	if len(job.Devices) == 0 {
 		queued, err := d.member.Get(ctx, job.Run)
 		if err == nil {
-			_, err = d.accept(queued, host)
+			_, err = d.accept(ctx, queued, host)
 		}
 		return err == nil
 	}

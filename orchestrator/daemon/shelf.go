@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
@@ -153,14 +155,23 @@ func (s *shelf) all() map[string]*sweep.Sweep {
 }
 
 // offer leaves out the sweeps that have no device on the host, so that no submission is sent here in vain.
-func (s *shelf) offer(host *devices.Host) queue.Offer {
+func (s *shelf) offer(ctx context.Context, host *devices.Host) queue.Offer {
+	offer := queue.Offer{Sweeps: map[string]queue.Served{}, Broken: map[string]string{}}
+	// Asking builds for their GPUs takes too long to hold the lock.
 	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	offer := queue.Offer{Devices: host.Inventory(), Sweeps: map[string]queue.Served{}, Broken: map[string]string{}}
+	files := map[string]shelved{}
 	for path, file := range s.files {
+		files[path] = *file
+	}
+	s.mutex.Unlock()
+	var catalogs []*devices.Catalog
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		file := files[path]
 		if file.sweep != nil {
-			if targets, err := host.Available(file.sweep.Devices); len(targets) == 0 {
-				offer.Broken[path] = file.sweep.ErrorAt("devices", err).Error()
+			catalog := orchestrator.CatalogOf(host, file.sweep)
+			catalogs = append(catalogs, catalog)
+			if targets, err := catalog.Available(ctx, file.sweep.Devices); len(targets) == 0 {
+				offer.Broken[path] = receipts.Storable(file.sweep.ErrorAt("devices", err).Error())
 			} else {
 				offer.Sweeps[file.sweep.Name] = queue.Served{File: file.sweep.File, Source: file.sweep.Source}
 			}
@@ -169,5 +180,6 @@ func (s *shelf) offer(host *devices.Host) queue.Offer {
 			offer.Broken[path] = receipts.Storable(file.err.Error())
 		}
 	}
+	offer.Devices = host.Inventory(ctx, catalogs...)
 	return offer
 }

@@ -3,6 +3,8 @@ package daemon
 import (
 	"context"
 	"time"
+
+	"github.com/benchd-dev/benchd/orchestrator"
 )
 
 // lookAgain is the longest that the daemon goes by its memory of a schedule.
@@ -29,7 +31,7 @@ func (d *Daemon) fireTicks(ctx context.Context, now time.Time) error {
 			continue
 		}
 		d.schedules[name] = s.Schedule.Text
-		targets, missing := d.host.Load().Available(s.Devices)
+		targets, missing := orchestrator.CatalogOf(d.host.Load(), s).Available(ctx, s.Devices)
 		ids := idsOf(targets)
 		if len(ids) == 0 {
 			ids = []string{noDevice}

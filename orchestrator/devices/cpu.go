@@ -104,3 +104,9 @@ func readCPUTimes() (times cpuTimes) {
 	times.cpus = strings.Count(stat, "\ncpu")
 	return times
 }
+
+// HostMemory returns the bytes of a line of /proc/meminfo, or 0 on a system without it.
+func HostMemory(name string) int64 {
+	kilobytes, _ := strconv.ParseInt(field(readText("/proc/meminfo"), name+`:\s*(\d+) kB`), 10, 64)
+	return kilobytes << 10
+}

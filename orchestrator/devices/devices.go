@@ -3,43 +3,14 @@
 package devices
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/benchd-dev/benchd/receipts"
+	"time"
 )
-
-// A GPU is one device that NVML sees. A nil pointer is something that the
-// device or its driver does not report.
-type GPU struct {
-	// Index is NVML's, as nvidia-smi shows it. It may change at a reboot.
-	Index             int
-	UUID              string
-	Name              string
-	ComputeCapability *string
-	MemoryGB          *float64
-	// Granted is false if CUDA_VISIBLE_DEVICES keeps the GPU from benchd.
-	Granted bool
-}
-
-// A Reading is the state of a GPU at one moment.
-type Reading struct {
-	MemoryUsedGB *float64
-	// MemoryFreeGB is less than the total minus that: the driver reserves some.
-	MemoryFreeGB *float64
-	TemperatureC *float64
-	ClockMHz     *float64
-	EnergyJ      *float64
-	// Throttled names the reasons, other than idling and the power cap, for a lowered clock.
-	Throttled []string
-	// Processes maps the IDs of compute processes to the bytes that they use, or to 0 if that is unknown.
-	Processes map[int]uint64
-	// Lost is set if the GPU no longer answers.
-	Lost bool
-}
 
 // A Host is the machine that benchd runs on. It is safe for concurrent use.
 type Host struct {
@@ -48,7 +19,8 @@ type Host struct {
 	// Cores is how many threads the CPU runs at full speed for this process.
 	Cores int
 	OS    string
-	// GPUs is empty, and NoGPUs says why, on a host without usable ones.
+	// GPUs are those that NVML knows, and NoGPUs says why none of them is usable,
+	// if none is. Other GPUs are known through a Catalog.
 	GPUs   []GPU
 	NoGPUs string
 	// DriverDown is set if a driver is installed but does not answer.
@@ -58,17 +30,22 @@ type Host struct {
 	CUDA     string
 	Warnings []string
 
-	nvml *library
+	nvml, ggml Source
 }
 
-// Discover looks at the host. A missing driver is no error.
-func Discover() *Host {
-	host := &Host{CPU: cpuName(), Cores: cores(), OS: osName()}
+// Discover looks at the host through NVIDIA's library, and keeps the source that
+// asks llama.cpp's builds for later. A missing driver is no error.
+func Discover(nvml, ggml Source) *Host {
+	found := nvml.List(context.Background(), Build{})
+	countTwins(found.GPUs)
+	host := &Host{
+		CPU: cpuName(), Cores: cores(), OS: osName(), nvml: nvml, ggml: ggml,
+		GPUs: found.GPUs, NoGPUs: found.Fault, DriverDown: found.Down, Driver: found.Driver, CUDA: found.CUDA, Warnings: found.Warnings,
+	}
 	// A container's own name may be new at each start.
 	if host.Name = os.Getenv("BENCHD_HOST"); host.Name == "" {
 		host.Name, _ = os.Hostname() // unknown if it fails
 	}
-	host.discoverGPUs()
 	if visible, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES"); limited {
 		host.grantOnly(visible)
 	}
@@ -76,7 +53,7 @@ func Discover() *Host {
 }
 
 // grantOnly reads CUDA_VISIBLE_DEVICES as CUDA does: the first entry that names
-// no single GPU ends the list.
+// no single card ends the list, and a card in MIG mode stands for its first slice.
 func (h *Host) grantOnly(visible string) {
 	for i := range h.GPUs {
 		h.GPUs[i].Granted = false
@@ -84,8 +61,8 @@ func (h *Host) grantOnly(visible string) {
 	byIndex := false
 	for entry := range strings.SplitSeq(visible, ",") {
 		entry = strings.TrimSpace(entry)
-		named := slices.DeleteFunc(slices.Clone(h.GPUs), func(gpu GPU) bool { return !gpu.isNamed(entry) })
-		if len(named) != 1 {
+		named := slices.DeleteFunc(slices.Clone(h.GPUs), func(gpu GPU) bool { return !gpu.hasNumber(entry) })
+		if len(named) == 0 || named[0].Index != named[len(named)-1].Index {
 			break
 		}
 		h.GPUs[slices.Index(h.GPUs, named[0])].Granted = true
@@ -101,52 +78,33 @@ func (h *Host) grantOnly(visible string) {
 	}
 }
 
-// isNamed reports whether name is the GPU's index, or its UUID or the start of it.
-func (g GPU) isNamed(name string) bool {
-	return name == strconv.Itoa(g.Index) || len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(g.UUID), strings.ToLower(name))
-}
-
-// Granted returns the GPUs that benchd may use.
+// Granted returns those of NVML's GPUs that benchd may use.
 func (h *Host) Granted() []GPU {
 	return slices.DeleteFunc(slices.Clone(h.GPUs), func(gpu GPU) bool { return !gpu.Granted })
 }
 
-// Read returns the present state of one of the host's GPUs.
-func (h *Host) Read(gpu GPU) Reading { return h.nvml.read(gpu.UUID) }
-
-// PowerLimitW returns the limit in force on a GPU, or nil if it reports none.
-func (h *Host) PowerLimitW(gpu GPU) *float64 { return h.nvml.powerLimitW(gpu.UUID) }
-
-// Conditions returns the machine and environment of a launch on target, as they are now.
-func (h *Host) Conditions(target Target) receipts.Conditions {
-	conditions := receipts.Conditions{"gpu_count": strconv.Itoa(len(target.GPUs))}
-	conditions.Set("host", h.Name)
-	conditions.Set("cpu", h.CPU)
-	conditions.Set("os", h.OS)
-	conditions.Set("governor", Governor())
-	if len(target.GPUs) == 0 {
-		return conditions
+// InCUDAOrder returns the granted GPUs as a program that inherits
+// CUDA_VISIBLE_DEVICES numbers them. Without that variable the order is NVML's.
+func (h *Host) InCUDAOrder() []GPU {
+	entries := strings.Split(os.Getenv("CUDA_VISIBLE_DEVICES"), ",")
+	position := func(gpu GPU) int {
+		return slices.IndexFunc(entries, func(entry string) bool { return gpu.hasNumber(strings.TrimSpace(entry)) })
 	}
-	var names, limits []string
-	for _, gpu := range target.GPUs {
-		names = append(names, gpu.Name)
-		if watts := h.PowerLimitW(gpu); watts != nil {
-			limits = append(limits, strconv.FormatFloat(*watts, 'f', -1, 64))
-		}
-	}
-	conditions.Set("gpu", joinUnlessAlike(names))
-	conditions.Set("gpu_uuid", strings.Join(target.uuids(), "+"))
-	conditions.Set("driver", h.Driver)
-	conditions.Set("cuda", h.CUDA)
-	if len(limits) == len(target.GPUs) {
-		conditions.Set("power_limit_w", joinUnlessAlike(limits))
-	}
-	return conditions
+	gpus := h.Granted()
+	slices.SortStableFunc(gpus, func(a, b GPU) int { return position(a) - position(b) })
+	return gpus
 }
 
-func joinUnlessAlike(values []string) string {
-	if len(slices.Compact(slices.Clone(values))) == 1 {
-		return values[0]
+// sourceOf returns the source that knows most of a GPU.
+func (h *Host) sourceOf(gpu GPU) Source {
+	if gpu.UUID != "" {
+		return h.nvml
 	}
-	return strings.Join(values, "+")
+	return h.ggml
+}
+
+// Read returns the present state of one of the host's GPUs.
+func (h *Host) Read(gpu GPU) Reading {
+	// The driver samples the load between once and six times a second.
+	return h.sourceOf(gpu).Read(gpu, time.Now().Add(-time.Second))
 }

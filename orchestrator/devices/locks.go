@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -32,18 +31,18 @@ func (l *Lease) Release() {
 	l.files = nil
 }
 
-// Acquire waits for the target. GPUs share the host with each other, unless
-// wholeHost is set; the CPU always takes all of it. If that takes more than a
-// moment, waiting is called once.
-func Acquire(ctx context.Context, target Target, wholeHost bool, waiting func()) (*Lease, error) {
+// Acquire waits for a placement's devices. GPUs that are pinned by UUID share the
+// host with each other, unless wholeHost is set; anything else takes all of it.
+// If that takes more than a moment, waiting is called once.
+func Acquire(ctx context.Context, p Placement, wholeHost bool, waiting func()) (*Lease, error) {
 	defer time.AfterFunc(time.Second, waiting).Stop()
 	lease := &Lease{}
 	hostMode := syscall.LOCK_SH
-	if wholeHost || len(target.GPUs) == 0 {
+	if wholeHost || len(p.GPUs) == 0 || p.unpinned {
 		hostMode = syscall.LOCK_EX
 	}
 	// One order for everybody rules out a deadlock.
-	for _, name := range append(slices.Sorted(slices.Values(target.uuids())), "host") {
+	for _, name := range append(p.cards(), "host") {
 		mode := syscall.LOCK_EX
 		if name == "host" {
 			mode = hostMode
@@ -74,7 +73,7 @@ func lock(ctx context.Context, name string, mode int) (*os.File, error) {
 	for {
 		file, err := openShared(path)
 		if err != nil {
-			return nil, fmt.Errorf("locking the device: %w; set BENCHD_LOCK_DIR to a folder that all of benchd's users can write to", err)
+			return nil, lockError(err)
 		}
 		for {
 			if err = syscall.Flock(int(file.Fd()), mode|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
@@ -95,6 +94,22 @@ func lock(ctx context.Context, name string, mode int) (*os.File, error) {
 		}
 		_ = file.Close()
 	}
+}
+
+func lockError(err error) error {
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err
+	}
+	return fmt.Errorf("devices cannot be locked in %s: %w; make that folder, or set BENCHD_LOCK_DIR to one that all of benchd's users can write to", lockDir(), err)
+}
+
+// CheckLocks returns the folder of the locks, or why no device could be locked there.
+func CheckLocks() (dir string, err error) {
+	file, err := openShared(filepath.Join(lockDir(), "benchd-host.lock"))
+	if err != nil {
+		return "", lockError(err)
+	}
+	return lockDir(), file.Close()
 }
 
 // openShared opens a lock file whoever made it. Reading is enough for flock,

@@ -2,11 +2,7 @@ package devices
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -17,137 +13,71 @@ type Target struct {
 	NoGPUFound bool
 }
 
-// String returns "cpu", or the GPUs' indexes as in "gpu0+1".
+// String returns "cpu", NVML's indexes as in "gpu0+1", or a build's names as in "Vulkan0".
 func (t Target) String() string {
-	if len(t.GPUs) == 0 {
-		return "cpu"
-	}
-	indexes := make([]string, len(t.GPUs))
+	names := make([]string, len(t.GPUs))
 	for i, gpu := range t.GPUs {
-		indexes[i] = strconv.Itoa(gpu.Index)
+		if names[i] = gpu.String(); i == 0 && names[i] == gpu.number() {
+			names[i] = "gpu" + names[i]
+		}
 	}
-	return "gpu" + strings.Join(indexes, "+")
+	return cmp.Or(strings.Join(names, "+"), "cpu")
 }
 
-// ID names the target in a way that survives a reboot: "cpu", or the GPUs' UUIDs with + between them.
-func (t Target) ID() string { return cmp.Or(strings.Join(t.uuids(), "+"), "cpu") }
+// ID names the target in a way that survives a reboot: "cpu", or with + between
+// them the GPUs' UUIDs, or for want of those their names.
+func (t Target) ID() string { return cmp.Or(strings.Join(t.ids(), "+"), "cpu") }
 
 // Entry returns the entry that Select resolves to this target.
 func (t Target) Entry() []string {
-	if t.NoGPUFound {
+	switch {
+	case t.NoGPUFound:
 		return []string{"auto"}
+	case len(t.GPUs) == 0:
+		return []string{"cpu"}
 	}
-	return strings.Split(t.ID(), "+")
+	return t.ids()
 }
 
-// Pin returns the variable that shows a child these GPUs and no others. It
-// names them by UUID, because CUDA's indexes are not NVML's.
-func (t Target) Pin() string {
-	return "CUDA_VISIBLE_DEVICES=" + strings.Join(t.uuids(), ",")
+func (t Target) ids() (ids []string) {
+	for _, gpu := range t.GPUs {
+		ids = append(ids, gpu.id())
+	}
+	return ids
 }
 
-func (t Target) uuids() []string {
-	uuids := make([]string, len(t.GPUs))
-	for i, gpu := range t.GPUs {
-		uuids[i] = gpu.UUID
+// uuids leaves out the GPUs that NVML does not know.
+func (t Target) uuids() (uuids []string) {
+	for _, gpu := range t.GPUs {
+		if gpu.UUID != "" {
+			uuids = append(uuids, gpu.UUID)
+		}
 	}
 	return uuids
 }
 
-// Overlaps reports whether launches on the two have to take turns. One on the
-// CPU would slow the threads that feed any GPU.
+// cards returns the UUIDs of the whole cards, in order. MIG slices share a card's power and cooling.
+func (t Target) cards() (uuids []string) {
+	for _, gpu := range t.GPUs {
+		if gpu.UUID != "" {
+			uuids = append(uuids, cmp.Or(gpu.Parent, gpu.UUID))
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(uuids)))
+}
+
+// ByUUID reports whether the target is the CPU, or GPUs that were chosen through NVML.
+func (t Target) ByUUID() bool { return slices.Equal(t.ids(), t.uuids()) }
+
+// SameCards reports whether the two are the same hardware, through whichever backend.
+func (t Target) SameCards(other Target) bool { return slices.EqualFunc(t.GPUs, other.GPUs, GPU.isCard) }
+
+// needsWholeHost is true of the CPU, whose load would slow the threads that feed
+// any GPU, and of a GPU without a UUID, which may be any other's card.
+func (t Target) needsWholeHost() bool { return len(t.GPUs) == 0 || !t.ByUUID() }
+
+// Overlaps reports whether launches on the two have to take turns.
 func (t Target) Overlaps(other Target) bool {
-	return len(t.GPUs) == 0 || len(other.GPUs) == 0 ||
-		slices.ContainsFunc(t.uuids(), func(uuid string) bool { return slices.Contains(other.uuids(), uuid) })
-}
-
-// Select resolves a sweep's devices. An entry of one name gives a target for
-// each GPU that it matches, and an entry of several one target with them all.
-// A name is auto, cpu, an index, a UUID, or a glob for the GPU's name.
-func (h *Host) Select(entries [][]string) ([]Target, error) {
-	if len(entries) == 0 {
-		entries = [][]string{{"auto"}}
-	}
-	var targets []Target
-	add := func(target Target) {
-		if !slices.ContainsFunc(targets, func(t Target) bool { return t.String() == target.String() }) {
-			targets = append(targets, target)
-		}
-	}
-	for _, entry := range entries {
-		single := len(entry) == 1
-		switch name := strings.ToLower(entry[0]); {
-		case single && name == "cpu":
-			add(Target{})
-			continue
-		case single && name == "auto" && len(h.Granted()) == 0:
-			add(Target{NoGPUFound: true})
-			continue
-		}
-		var gpus []GPU
-		for _, name := range entry {
-			matched, err := h.match(name)
-			if err != nil {
-				return nil, err
-			}
-			gpus = append(gpus, slices.DeleteFunc(matched, func(gpu GPU) bool { return slices.Contains(gpus, gpu) })...)
-		}
-		if !single {
-			add(Target{GPUs: gpus})
-			continue
-		}
-		for _, gpu := range gpus {
-			add(Target{GPUs: []GPU{gpu}})
-		}
-	}
-	return targets, nil
-}
-
-// Available is Select for a host that serves what it can: an entry that it
-// cannot serve is left out, and told of in the error.
-func (h *Host) Available(entries [][]string) (targets []Target, err error) {
-	if len(entries) == 0 {
-		return h.Select(nil)
-	}
-	usable := slices.DeleteFunc(slices.Clone(entries), func(entry []string) bool {
-		_, fault := h.Select([][]string{entry})
-		err = errors.Join(err, fault)
-		return fault != nil
-	})
-	if len(usable) > 0 {
-		targets, _ = h.Select(usable) // each has just been tried
-	}
-	return targets, err
-}
-
-func (h *Host) match(name string) ([]GPU, error) {
-	if strings.EqualFold(name, "cpu") {
-		return nil, errors.New("the CPU cannot share a launch with GPUs; list it on its own, as in [cpu, [0, 1]]")
-	}
-	if len(h.GPUs) == 0 {
-		return nil, fmt.Errorf(`there is no GPU %s: %s; to run on the CPU, add --set devices=cpu`, name, h.NoGPUs)
-	}
-	var granted []GPU
-	var present []string
-	withheld := false
-	for _, gpu := range h.GPUs {
-		present = append(present, fmt.Sprintf("%d (%s)", gpu.Index, gpu.Name))
-		fullName := strings.ToLower(gpu.Name)
-		whole, _ := path.Match(strings.ToLower(name), fullName) // a broken glob matches nothing
-		short, _ := path.Match(strings.ToLower(name), strings.TrimPrefix(fullName, "nvidia "))
-		switch {
-		case !whole && !short && !gpu.isNamed(name) && !strings.EqualFold(name, "auto"):
-		case gpu.Granted:
-			granted = append(granted, gpu)
-		default:
-			withheld = true
-		}
-	}
-	switch {
-	case len(granted) > 0:
-		return granted, nil
-	case withheld:
-		return nil, fmt.Errorf(`GPU %s is not among those that CUDA_VISIBLE_DEVICES grants; write "devices: auto" to use those`, name)
-	}
-	return nil, fmt.Errorf("no GPU matches %q; this host has %s", name, strings.Join(present, ", "))
+	return t.needsWholeHost() || other.needsWholeHost() ||
+		slices.ContainsFunc(t.cards(), func(uuid string) bool { return slices.Contains(other.cards(), uuid) })
 }

@@ -1,9 +1,7 @@
 package devices
 
 import (
-	"context"
-	"fmt"
-	"maps"
+	"cmp"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -15,32 +13,6 @@ import (
 
 const sampleInterval = 250 * time.Millisecond
 
-// Settle waits until the target's GPUs have no other process and are no warmer
-// than maxC, but no longer than patience. It says what was still amiss, or
-// which GPU is gone.
-func (h *Host) Settle(ctx context.Context, target Target, maxC float64, patience time.Duration, waiting func(why string)) (amiss, gone string) {
-	deadline := time.Now().Add(patience)
-	for attempt := 0; ; attempt++ {
-		amiss = ""
-		for _, gpu := range target.GPUs {
-			switch reading := h.Read(gpu); {
-			case reading.Lost:
-				return "", fmt.Sprintf("GPU %d (%s) no longer answers; see the kernel's log", gpu.Index, gpu.UUID)
-			case len(reading.Processes) > 0:
-				amiss = "another process is using the GPU"
-			case reading.TemperatureC != nil && *reading.TemperatureC > maxC && amiss == "":
-				amiss = fmt.Sprintf("the GPU is warmer than %g °C", maxC)
-			}
-		}
-		if amiss == "" || !time.Now().Before(deadline) || sleep(ctx, sampleInterval) != nil {
-			return amiss, ""
-		}
-		if attempt == int(time.Second/sampleInterval) {
-			waiting(amiss)
-		}
-	}
-}
-
 // A Watch samples a target during one launch.
 type Watch struct {
 	host      *Host
@@ -51,24 +23,37 @@ type Watch struct {
 	stop      chan struct{}
 	stopped   chan struct{}
 	seen      Telemetry
-	clocks    struct{ sum, count float64 }
 }
 
 type gpuWatch struct {
 	GPU
-	before      Reading
-	collectXids func() []uint64
-	// adopted is the process that is taken for the launch's own where NVML gives
-	// the IDs of another namespace, as it does in a container.
-	adopted int
-	foreign map[int]bool
+	// before is from before the launch, and last the newest reading, taken at lastAt.
+	before, last Reading
+	lastAt       time.Time
+	collectXids  func() []uint64
+	tenants      tenants
+	// samples are kept to the end, since only then is it known which processes were the launch's.
+	samples []sample
 	trace   trace
+}
+
+// A sample is the part of a Reading that has to wait for the launch's end.
+type sample struct {
+	// arrivals holds the bytes of each process that came after the launch began.
+	arrivals         map[int]uint64
+	usedGB, clockMHz *float64
+	loaded, idle     bool
 }
 
 // Telemetry is what a Watch saw. A nil pointer was not reported.
 type Telemetry struct {
-	PeakMemGB, MaxTemperatureC, MinClockMHz, MeanClockMHz *float64
-	// Neighbours counts the other processes that used the GPUs.
+	PeakMemGB, MaxTemperatureC *float64
+	// MinClockMHz and MeanClockMHz are of the time in which the launch had the GPU at work.
+	MinClockMHz, MeanClockMHz *float64
+	// MinLimitW and MaxLimitW bound the power limit that was in force.
+	MinLimitW, MaxLimitW *float64
+	LimitMoved           bool
+	// Neighbours counts the other processes that worked on the GPUs.
 	Neighbours int
 	Throttled  []string
 	Xids       []uint64
@@ -91,18 +76,18 @@ type energySample struct {
 // Watch starts watching. Call it before the launch starts.
 func (h *Host) Watch(target Target) *Watch {
 	w := &Watch{host: h, began: time.Now(), cpuBefore: readCPUTimes(), stop: make(chan struct{}), stopped: make(chan struct{})}
-	for _, gpu := range target.GPUs {
-		w.gpus = append(w.gpus, &gpuWatch{GPU: gpu, before: h.Read(gpu), collectXids: h.nvml.watchXids(gpu.UUID), foreign: map[int]bool{}})
+	// Sums over some of a launch's GPUs would pass for those of all.
+	if len(target.uuids()) < len(target.GPUs) || len(target.GPUs) == 0 {
+		close(w.stopped)
+		return w
 	}
+	for _, gpu := range target.GPUs {
+		w.gpus = append(w.gpus, &gpuWatch{GPU: gpu, lastAt: w.began, collectXids: h.nvml.WatchXids(gpu), tenants: tenants{}})
+	}
+	w.sample()
 	go func() {
 		defer close(w.stopped)
-		if len(w.gpus) == 0 {
-			return
-		}
-		for last := false; ; {
-			if w.sample(); last {
-				return
-			}
+		for last := false; !last; w.sample() {
 			// Waking costs more than asking, so the watches of all GPUs wake together.
 			select {
 			case <-time.After(time.Until(time.Now().Truncate(sampleInterval).Add(sampleInterval))):
@@ -117,47 +102,90 @@ func (h *Host) Watch(target Target) *Watch {
 // Follow tells the watch which process group is the launch.
 func (w *Watch) Follow(group int) { w.group.Store(int64(group)) }
 
-// Stop ends the watch.
+func (w *Watch) inGroup(pid int) bool {
+	group, err := syscall.Getpgid(pid)
+	return err == nil && int64(group) == w.group.Load()
+}
+
+func (w *Watch) sample() {
+	var joules float64
+	hasEnergy := true
+	for _, gpu := range w.gpus {
+		now, first := time.Now(), len(gpu.samples) == 0
+		reading := w.host.nvml.Read(gpu.GPU, gpu.lastAt)
+		if first {
+			gpu.before = reading
+		}
+		gpu.trace.offer(gpu.Index, reading, w.began, now)
+		gpu.tenants.note(reading, first, w.inGroup)
+		gpu.samples = append(gpu.samples, gpu.sampleOf(reading))
+		w.seen.Lost = w.seen.Lost || reading.Lost
+		keep(&w.seen.MaxTemperatureC, reading.TemperatureC, math.Max)
+		if limit := cmp.Or(reading.EnforcedLimitW, reading.PowerLimitW); limit != nil {
+			keep(&w.seen.MinLimitW, limit, math.Min)
+			keep(&w.seen.MaxLimitW, limit, math.Max)
+			w.seen.LimitMoved = w.seen.LimitMoved || *limit != *cmp.Or(gpu.before.PowerLimitW, gpu.before.EnforcedLimitW, limit)
+		}
+		for _, reason := range reading.Throttled {
+			lasting := reason != HardwareSlowdown || slices.Contains(gpu.last.Throttled, reason)
+			if lasting && !slices.Contains(w.seen.Throttled, reason) {
+				w.seen.Throttled = append(w.seen.Throttled, reason)
+			}
+		}
+		if hasEnergy = hasEnergy && reading.EnergyJ != nil; hasEnergy {
+			joules += *reading.EnergyJ
+		}
+		gpu.last, gpu.lastAt = reading, now
+	}
+	if hasEnergy {
+		w.seen.energy = append(w.seen.energy, energySample{time.Now(), joules})
+	}
+}
+
+func (g *gpuWatch) sampleOf(reading Reading) sample {
+	s := sample{arrivals: map[int]uint64{}, usedGB: reading.MemoryUsedGB, clockMHz: reading.ClockMHz, idle: reading.Idle}
+	s.loaded = reading.LoadPct != nil && *reading.LoadPct >= busyPct
+	for pid, bytes := range reading.Processes {
+		if !g.tenants[pid].earlier {
+			s.arrivals[pid] = bytes
+		}
+	}
+	return s
+}
+
+// Stop ends the watch. Call it once the launch has ended.
 func (w *Watch) Stop() Telemetry {
 	close(w.stop)
 	<-w.stopped
 	after := readCPUTimes()
 	w.seen.HostBusy, w.seen.Stolen, w.seen.HostCPUs = after.busy-w.cpuBefore.busy, after.stolen-w.cpuBefore.stolen, after.cpus
+	memoryGB := map[int]float64{}
+	var clocks []float64
 	for _, gpu := range w.gpus {
+		own := gpu.tenants.own(gpu.last)
+		neighbours := gpu.tenants.neighbours(own, gpu.before)
+		w.seen.Neighbours += neighbours
 		w.seen.Readings = append(w.seen.Readings, gpu.trace.readings...)
-		w.seen.Neighbours += len(gpu.foreign)
 		w.seen.Xids = append(w.seen.Xids, gpu.collectXids()...)
+		for i, s := range gpu.samples {
+			memoryGB[i] += gpu.ownMemoryGB(s, own, neighbours == 0)
+		}
+		clocks = append(clocks, gpu.workingClocks(own)...)
 	}
-	if w.clocks.count > 0 {
-		w.seen.MeanClockMHz = new(math.Round(w.clocks.sum / w.clocks.count))
+	for _, gb := range memoryGB {
+		if gb > 0 {
+			keep(&w.seen.PeakMemGB, &gb, math.Max)
+		}
 	}
+	if len(clocks) > 0 {
+		sum := 0.0
+		for _, clock := range clocks {
+			sum += clock
+		}
+		w.seen.MinClockMHz, w.seen.MeanClockMHz = new(slices.Min(clocks)), new(math.Round(sum/float64(len(clocks))))
+	}
+	slices.Sort(w.seen.Throttled)
 	return w.seen
-}
-
-func (w *Watch) sample() {
-	var memoryGB, joules float64
-	hasEnergy := true
-	for _, gpu := range w.gpus {
-		reading := w.host.Read(gpu.GPU)
-		gpu.trace.offer(gpu.Index, reading, w.began, time.Now())
-		memoryGB += gpu.ownMemoryGB(reading, int(w.group.Load()))
-		w.seen.Lost = w.seen.Lost || reading.Lost
-		keep(&w.seen.MaxTemperatureC, reading.TemperatureC, math.Max)
-		keep(&w.seen.MinClockMHz, reading.ClockMHz, math.Min)
-		if reading.ClockMHz != nil {
-			w.clocks.sum, w.clocks.count = w.clocks.sum+*reading.ClockMHz, w.clocks.count+1
-		}
-		w.seen.Throttled = slices.Compact(slices.Sorted(slices.Values(append(w.seen.Throttled, reading.Throttled...))))
-		if hasEnergy = hasEnergy && reading.EnergyJ != nil; hasEnergy {
-			joules += *reading.EnergyJ
-		}
-	}
-	if memoryGB > 0 {
-		keep(&w.seen.PeakMemGB, &memoryGB, math.Max)
-	}
-	if hasEnergy {
-		w.seen.energy = append(w.seen.energy, energySample{time.Now(), joules})
-	}
 }
 
 func keep(extreme **float64, value *float64, choose func(a, b float64) float64) {
@@ -170,33 +198,43 @@ func keep(extreme **float64, value *float64, choose func(a, b float64) float64) 
 	}
 }
 
-// ownMemoryGB sorts the GPU's processes into the launch's and its neighbours,
-// and returns what the launch uses, or 0 if that cannot be told.
-func (g *gpuWatch) ownMemoryGB(reading Reading, group int) float64 {
-	var own uint64
-	var strangers []int
-	for _, pid := range slices.Sorted(maps.Keys(reading.Processes)) {
-		_, wasThere := g.before.Processes[pid]
-		theirs, err := syscall.Getpgid(pid)
-		switch {
-		case wasThere:
-			g.foreign[pid] = true
-		case pid == g.adopted, err == nil && theirs == group:
-			g.adopted, own = pid, own+reading.Processes[pid]
-		default:
-			strangers = append(strangers, pid)
+func (s sample) bytesOf(own map[int]bool) (bytes uint64, present bool) {
+	for pid := range own {
+		used, there := s.arrivals[pid]
+		bytes, present = bytes+used, present || there
+	}
+	return bytes, present
+}
+
+// ownMemoryGB returns what the launch used, or 0 if that cannot be told.
+func (g *gpuWatch) ownMemoryGB(s sample, own map[int]bool, alone bool) float64 {
+	bytes, _ := s.bytesOf(own)
+	if bytes == 0 && alone && s.usedGB != nil && g.before.MemoryUsedGB != nil {
+		return max(0, *s.usedGB-*g.before.MemoryUsedGB)
+	}
+	return float64(bytes) / receipts.BytesPerGB
+}
+
+// workingClocks leaves out the samples from before and after the launch, and
+// those from while it loaded its model, going by each sign of work that the
+// driver gave at all. Without any, there are none.
+func (g *gpuWatch) workingClocks(own map[int]bool) (clocks []float64) {
+	working, told := g.samples[1:len(g.samples)-1], false
+	for _, sign := range []func(sample) bool{
+		func(s sample) bool { _, present := s.bytesOf(own); return present },
+		func(s sample) bool { return s.loaded },
+		func(s sample) bool { return !s.idle },
+	} {
+		if slices.ContainsFunc(working, sign) {
+			working, told = slices.DeleteFunc(slices.Clone(working), func(s sample) bool { return !sign(s) }), true
 		}
 	}
-	if g.adopted == 0 && len(strangers) > 0 {
-		g.adopted, own, strangers = strangers[0], reading.Processes[strangers[0]], strangers[1:]
+	for _, s := range working {
+		if told && s.clockMHz != nil {
+			clocks = append(clocks, *s.clockMHz)
+		}
 	}
-	for _, pid := range strangers {
-		g.foreign[pid] = true
-	}
-	if own == 0 && len(g.foreign) == 0 && reading.MemoryUsedGB != nil && g.before.MemoryUsedGB != nil {
-		return max(0, *reading.MemoryUsedGB-*g.before.MemoryUsedGB)
-	}
-	return float64(own) / receipts.BytesPerGB
+	return clocks
 }
 
 // Joules returns the energy that the GPUs used during the launch, or nil.

@@ -90,7 +90,7 @@ func role(key string) string {
 	switch key {
 	case "builds", "commit":
 		return "build"
-	case "device", "gpu", "gpu_uuid":
+	case "device", "gpu", "gpu_uuid", "gpu_device":
 		return "devices"
 	}
 	return key

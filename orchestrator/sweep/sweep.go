@@ -48,7 +48,7 @@ type Sweep struct {
 	Rounds int
 	// Timeout bounds one launch.
 	Timeout time.Duration
-	// Devices is as devices.Host.Select takes it.
+	// Devices is as devices.Catalog.Select takes it.
 	Devices [][]string
 	// Pool, if set, stands in for the conditions host and gpu_uuid.
 	Pool string

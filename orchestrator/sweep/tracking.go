@@ -8,6 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -94,6 +95,16 @@ func (s *Sweep) Narrowing(cells ...receipts.Conditions) (settings []string) {
 		}
 	}
 	return settings
+}
+
+// DevicesOf returns the value of "devices" that narrows the sweep to the GPUs of
+// a receipt with these conditions, or "" if there is nothing to narrow.
+func (s *Sweep) DevicesOf(conditions receipts.Conditions) string {
+	// With one entry, a name may be that of a GPU that a command found by itself, or of several at once.
+	if conditions["gpu_uuid"]+conditions["gpu_device"] == "" && (len(s.Devices) < 2 && len(s.command) > 0 || conditions["gpu_count"] != "1" || s.Pool != "") {
+		return ""
+	}
+	return devices.Named(conditions)
 }
 
 // TrackedRefs returns the refs that the sweep's file names, whichever builds have been chosen since.

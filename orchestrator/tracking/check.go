@@ -198,7 +198,8 @@ func (c *checker) judgeNameless(ctx context.Context, nameless []store.Point, all
 	for _, failure := range nameless {
 		rows, _ := c.tx.Query(ctx, `
 			with failure as (
-				select r.run_id, r.label, w.significant, w.lane, (
+				-- A command may find a GPU by itself, which only its output tells.
+				select r.run_id, r.label, case when w.significant ->> 'gpu_count' = '0' then w.significant - 'gpu_count' else w.significant end as significant, w.lane, (
 					select id from benchd_private.runs earlier
 					where (earlier.sweep, earlier.host) is not distinct from (run.sweep, run.host) and earlier.kind = run.kind
 						and earlier.started_at < run.started_at order by started_at desc limit 1) as run_before

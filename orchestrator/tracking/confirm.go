@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
+	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
@@ -31,7 +32,7 @@ func (c *checker) confirm(ctx context.Context, e *entry, largest []finding, from
 	}
 	var cells []receipts.Conditions
 	for _, f := range largest {
-		if len(cells) < cellsConfirmed && f.newest.Run == lead.newest.Run && f.step.Conditions["gpu_uuid"] == lead.step.Conditions["gpu_uuid"] {
+		if len(cells) < cellsConfirmed && f.newest.Run == lead.newest.Run && devices.Named(f.step.Conditions) == devices.Named(lead.step.Conditions) {
 			cells = append(cells, f.step.Conditions)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -73,9 +74,9 @@ func (o *origin) buildOf(conditions receipts.Conditions) string {
 // narrowing returns the settings that measure little but these cells, on the first one's device.
 func (o *origin) narrowing(cells ...receipts.Conditions) []string {
 	settings := o.sweep.Narrowing(cells...)
-	switch {
-	case cells[0]["gpu_uuid"] != "":
-		settings = append(settings, "devices="+cells[0]["gpu_uuid"])
+	switch named := o.sweep.DevicesOf(cells[0]); {
+	case named != "":
+		settings = append(settings, "devices="+strings.ReplaceAll(named, ",", `\,`))
 	case cells[0]["gpu_count"] == "0" && len(o.sweep.Devices) > 1:
 		settings = append(settings, "devices=cpu")
 	}

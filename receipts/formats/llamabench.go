@@ -59,7 +59,10 @@ type LlamaBenchRow struct {
 	Samples          []float64
 	SampleNanos      []float64
 	Commit, Backends string
-	GPUs             string
+	// GPUs are those that the build saw, whether or not it used them. Builds before
+	// 4080 named only CUDA's, and HasGPUBackend is all that they tell of others.
+	GPUs          []string
+	HasGPUBackend bool
 	// Settings holds every other column that is no measurement, spelled as a condition.
 	Settings receipts.Conditions
 }
@@ -67,25 +70,23 @@ type LlamaBenchRow struct {
 // These columns are results, or describe the model or machine in ways that
 // benchd records better.
 var notSettings = []string{
-	"build_commit", "build_number", "cpu_info", "gpu_info", "backends", "model_filename", "model_type", "model_size", "model_n_params",
+	"build_commit", "build_number", "cpu_info", "model_filename", "model_type", "model_size", "model_n_params",
 	"n_prompt", "n_gen", "n_depth", "test", "test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts",
 }
 
 // ErrNotLlamaBench is returned for a line that is no row of llama-bench.
 var ErrNotLlamaBench = errors.New("not a row of llama-bench")
 
-// ParseLlamaBenchRow reads one line of llama-bench's JSONL.
+// ParseLlamaBenchRow reads one object of llama-bench's JSON or JSONL.
 func ParseLlamaBenchRow(line string) (LlamaBenchRow, error) {
 	var known struct {
-		Commit   string    `json:"build_commit"`
-		GPUs     string    `json:"gpu_info"`
-		Backends string    `json:"backends"`
-		Prompt   int       `json:"n_prompt"`
-		Gen      int       `json:"n_gen"`
-		Depth    int       `json:"n_depth"`
-		Rate     float64   `json:"avg_ts"`
-		Rates    []float64 `json:"samples_ts"`
-		Nanos    []float64 `json:"samples_ns"`
+		Commit string    `json:"build_commit"`
+		Prompt int       `json:"n_prompt"`
+		Gen    int       `json:"n_gen"`
+		Depth  int       `json:"n_depth"`
+		Rate   float64   `json:"avg_ts"`
+		Rates  []float64 `json:"samples_ts"`
+		Nanos  []float64 `json:"samples_ns"`
 	}
 	var columns map[string]json.RawMessage
 	if !strings.HasPrefix(strings.TrimSpace(line), "{") || !strings.Contains(line, `"avg_ts"`) {
@@ -96,14 +97,20 @@ func ParseLlamaBenchRow(line string) (LlamaBenchRow, error) {
 	}
 	row := LlamaBenchRow{
 		Test: LlamaBenchTest{known.Prompt, known.Gen, known.Depth}, TokensPerSecond: known.Rate, Samples: known.Rates, SampleNanos: known.Nanos,
-		Commit: known.Commit, Backends: known.Backends, GPUs: known.GPUs, Settings: receipts.Conditions{},
+		Commit: known.Commit, Settings: receipts.Conditions{},
 	}
 	if row.Commit == "unknown" { // built outside a git checkout
 		row.Commit = ""
 	}
+	texts := llamaRow{}
 	for name, raw := range columns {
-		if key := strings.ToLower(name); !slices.Contains(notSettings, key) && receipts.CheckKey(receipts.DefaultPrefix+key) == nil {
-			row.Settings.Set(key, LlamaBenchSetting(key, scalarText(raw)))
+		texts[strings.ToLower(name)] = scalarText(raw)
+	}
+	row.Backends, row.GPUs, _ = texts.takeBackends()
+	row.HasGPUBackend = gpuBackend().MatchString(row.Backends)
+	for key, text := range texts {
+		if !slices.Contains(notSettings, key) && receipts.CheckKey(receipts.DefaultPrefix+key) == nil {
+			row.Settings.Set(key, LlamaBenchSetting(key, text))
 		}
 	}
 	return row, nil

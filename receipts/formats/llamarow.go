@@ -243,13 +243,14 @@ func (r *result) readModel(row llamaRow, names *modelNames) {
 
 var gpuBackend = pattern(`(?i)\b(?:cuda|rocm|hip|musa|vulkan|sycl|metal|mtl|cann|opencl)\b`)
 
-// readMachine returns the sign, if there is one, that a build for GPUs found none.
-func (r *result) readMachine(row llamaRow, log llamaLog) (fallback string) {
+// takeBackends takes out the columns that name the build's backends and its GPUs.
+// reportsGPUs is false if an empty list does not mean that there were none.
+func (row llamaRow) takeBackends() (backends string, gpus []string, reportsGPUs bool) {
 	backends, listed := row["backends"]
 	if row["gpu_info"] == unknownGPU {
 		delete(row, "gpu_info")
 	}
-	_, reportsGPUs := row["gpu_info"]
+	_, reportsGPUs = row["gpu_info"]
 	separator := ", "
 	if !listed {
 		separator = "/"
@@ -268,12 +269,17 @@ func (r *result) readMachine(row llamaRow, log llamaLog) (fallback string) {
 		reportsGPUs = reportsGPUs && strings.HasPrefix(backends, "CUDA")
 	}
 	delete(row, "backends")
+	return backends, splitOutsideBrackets(row.take("gpu_info"), separator), reportsGPUs
+}
+
+// readMachine returns the sign, if there is one, that a build for GPUs found none.
+func (r *result) readMachine(row llamaRow, log llamaLog) (fallback string) {
+	backends, gpus, reportsGPUs := row.takeBackends()
 	r.Conditions.Set("backends", backends)
 	if cpu := row.take("cpu_info"); cpu != "CPU" {
 		r.Conditions.Set("cpu", cpu)
 	}
 
-	gpus := splitOutsideBrackets(row.take("gpu_info"), separator)
 	forGPUs := len(gpus) == 0 && backends != "CPU" && gpuBackend().MatchString(backends)
 	if forGPUs {
 		gpus = log.gpus

@@ -78,7 +78,7 @@ func varyingWithinRunners(sets []receipts.Conditions) []string {
 
 func valuesOf(conditions receipts.Conditions, keys []string) []string {
 	return mapped(keys, func(key string) string {
-		if (key == "gpu" || key == "gpu_uuid") && conditions["gpu_count"] == "0" {
+		if (key == "gpu" || key == "gpu_uuid" || key == "gpu_device") && conditions["gpu_count"] == "0" {
 			return "cpu"
 		}
 		return shortened(key, conditions[key])

@@ -106,7 +106,7 @@ func (s *Store) UsedOutsideQueue(ctx context.Context, since time.Time) ([]Device
 		join benchd_private.workloads w on w.id = r.workload_id
 		left join benchd_private.forms f on f.id = r.form_id
 		-- In a pool, the GPU is an observation.
-		cross join string_to_table(coalesce(w.conditions ->> 'gpu_uuid', f.fixed ->> 'gpu_uuid', 'cpu'), '+') device
+		cross join string_to_table(coalesce(w.conditions ->> 'gpu_uuid', f.fixed ->> 'gpu_uuid', w.conditions ->> 'gpu_device', w.conditions ->> 'gpu', 'cpu'), '+') device
 		where run.finished_at is null and not run.interrupted and run.kind <> 'import'
 			and not exists (select from benchd_private.jobs job where job.run = run.name)
 		group by run.id, device order by 5 desc`, since)

@@ -41,7 +41,7 @@ type Point struct {
 	Value     *float64
 	PeakMemGB *float64
 	NOK       int
-	// NFailed counts the receipts that are failed, timeout or invalid.
+	// NFailed counts the receipts that are failed, timeout or invalid, but for tries that were made again.
 	NFailed int
 	// Unfinished is set while the run goes on, and if benchd was killed.
 	Unfinished bool
@@ -153,12 +153,13 @@ const selectReadings = `
 				and run_id not in (select id from benchd_private.runs where kind = 'ab')) walk
 		where run_id is distinct from later_run offset wanted.newest limit 1) cut on true
 	cross join lateral (
-		select run_id, context_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
+		select run_id, context_id, form_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
 		where workload_id = wanted.workload and measured_at > coalesce(cut.measured_at, '-infinity')
 		union all
-		select run_id, context_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
+		select run_id, context_id, form_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
 		where workload_id = wanted.workload and measured_at is null offset 0) r
 	where r.status <> 'skipped' and r.run_id not in (select id from benchd_private.runs where kind = 'ab')
+		and (r.status = 'ok' or not exists (select from benchd_private.forms f where f.id = r.form_id and f.fixed ? 'retried'))
 		and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)`
 
 func (r *seriesReader) read(ctx context.Context, spans []Span) ([]Series, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/benchd-dev/benchd/receipts"
@@ -33,13 +34,21 @@ func (Runner) Test(string) (string, error) {
 	return "", errors.New(`a command names its tests in its output; to pass it one, put "test" in the matrix and {test} in the command`)
 }
 
+// Listing knows llama.cpp's programs by their names. Any other might take the flag for an order to run.
+func (Runner) Listing(program string) runners.Listing {
+	if slices.Contains([]string{"llama-bench", "llama-batched-bench", "llama-perplexity", "llama-cli"}, filepath.Base(program)) {
+		return runners.Unsteered
+	}
+	return runners.Unasked
+}
+
 // Plan returns the cell's one launch.
 func (Runner) Plan(_ context.Context, cell runners.Cell) []runners.Launch {
 	return []runners.Launch{{
 		Argv:       cell.Command,
 		Conditions: cell.Settings,
 		Read: func(outcome process.Outcome) ([]runners.Result, []runners.Launch) {
-			results, err := read(outcome, cell.Settings)
+			results, err := read(outcome, cell)
 			if err != nil {
 				return []runners.Result{runners.Failure("", outcome, err.Error())}, nil
 			}
@@ -48,7 +57,8 @@ func (Runner) Plan(_ context.Context, cell runners.Cell) []runners.Launch {
 	}}
 }
 
-func read(outcome process.Outcome, settings receipts.Conditions) ([]runners.Result, error) {
+func read(outcome process.Outcome, cell runners.Cell) ([]runners.Result, error) {
+	settings := cell.Settings
 	if outcome.Err != nil {
 		return nil, fmt.Errorf("the command failed: %w", outcome.Failure())
 	}
@@ -59,7 +69,7 @@ func read(outcome process.Outcome, settings receipts.Conditions) ([]runners.Resu
 	if err != nil {
 		return nil, fmt.Errorf("the command's output, %w", err)
 	}
-	results := mergeRepeats(ownWords(printed, settings))
+	results := mergeRepeats(ownWords(printed, cell))
 	switch {
 	case len(results) == 0:
 		return nil, errors.New(`the command printed no result; print a line such as {"value": 412.7}`)
@@ -78,17 +88,20 @@ func read(outcome process.Outcome, settings receipts.Conditions) ([]runners.Resu
 }
 
 // ownWords leaves of each result's conditions those that the program is the authority on.
-func ownWords(printed []formats.Printed, settings receipts.Conditions) []receipts.Receipt {
-	results := make([]receipts.Receipt, len(printed))
+func ownWords(printed []formats.Printed, cell runners.Cell) []runners.Result {
+	results := make([]runners.Result, len(printed))
 	for i, p := range printed {
-		if results[i] = p.Receipt; p.Native {
+		result := &results[i]
+		if result.Receipt = p.Receipt; p.Native {
 			continue
 		}
+		checkGPUs(result, cell.GPUs)
 		maps.DeleteFunc(p.Conditions, func(key, value string) bool {
-			given, isGiven := settings[key]
+			given, isGiven := cell.Settings[key]
 			// A sweep gives a model's path, or a switch as 1, where a row is read as its name, or as on.
 			respelled := isGiven && (key == "model" || key == "quant" || formats.LlamaBenchSetting(key, given) == value)
-			return key == "runner" || receipts.ClassOf(key) == receipts.Machine || respelled
+			found := result.FoundGPU && (key == "gpu" || key == "gpu_count")
+			return key == "runner" || receipts.ClassOf(key) == receipts.Machine && !found || respelled
 		})
 		// A table's labels are all that tells its rows apart.
 		if p.Lane != "" && p.Conditions["test"] == "" {
@@ -100,7 +113,7 @@ func ownWords(printed []formats.Printed, settings receipts.Conditions) []receipt
 
 // mergeRepeats makes one result of the lines about one test. They come from
 // one launch, so they are its samples and no replicates.
-func mergeRepeats(printed []receipts.Receipt) []runners.Result {
+func mergeRepeats(printed []runners.Result) []runners.Result {
 	var results []runners.Result
 	values := map[int][]float64{}
 	positions := map[string]int{}
@@ -109,7 +122,7 @@ func mergeRepeats(printed []receipts.Receipt) []runners.Result {
 		position, seen := positions[key]
 		if !seen {
 			position, positions[key] = len(results), len(results)
-			results = append(results, runners.Result{Receipt: receipt})
+			results = append(results, receipt)
 		}
 		if receipt.Status != "" && receipt.Status != receipts.OK {
 			results[position].Status, results[position].Reason = receipt.Status, receipt.Reason

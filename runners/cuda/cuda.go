@@ -75,6 +75,9 @@ type Runner struct {
 	table func() (roofline.Table, error)
 }
 
+// Listing is none: the kernels run through CUDA's driver.
+func (*Runner) Listing(string) runners.Listing { return runners.NoListing }
+
 // Plan returns the cell's one launch.
 func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	r.mutex.Lock()
@@ -107,8 +110,8 @@ func (r *Runner) obstacle(ctx context.Context, cell runners.Cell, problem kernel
 	switch {
 	case cell.NoGPUFound:
 		return errors.New(NoGPU)
-	case cell.GPUs != 1:
-		return fmt.Errorf(`the cuda runner uses one GPU at a time, and "devices" gives this cell %d`, cell.GPUs)
+	case len(cell.GPUs) != 1:
+		return fmt.Errorf(`the cuda runner uses one GPU at a time, and "devices" gives this cell %d`, len(cell.GPUs))
 	case cell.Program != Program() && !userkernel.Is(cell.Program):
 		return nil // another program knows its own limits
 	}

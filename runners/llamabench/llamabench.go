@@ -49,6 +49,9 @@ type request struct {
 	observed map[string]any
 }
 
+// Listing is that of llama-bench itself, or of a script that passes its arguments on.
+func (*Runner) Listing(string) runners.Listing { return runners.Steered }
+
 // Plan returns the cell's launches.
 func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	flags, err := r.probe(ctx, cell.Program, cell.Env)
@@ -58,9 +61,6 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	}
 	if isScript(cell.Program) {
 		req.warnings = append(req.warnings, "the build is a script, so build_hash does not cover the llama-bench that it starts")
-	}
-	if !strings.Contains(flags["-o"], "jsonl") {
-		req.skip = "this llama-bench cannot print JSONL; use a build from September 2024 or later"
 	}
 	names := cell.Tests
 	if len(names) == 0 {
@@ -87,7 +87,9 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 		}
 	}
 	for _, tests := range group(fitting) {
-		launches = append(launches, req.launch(tests))
+		launch := req.launch(tests)
+		launch.Smaller = req.withFewerLayers(tests)
+		launches = append(launches, launch)
 	}
 	return append(launches, skipped...)
 }
@@ -107,12 +109,12 @@ func isScript(program string) bool {
 func (r *request) decide() {
 	given := r.cell.Settings.With()
 	given["n_threads"] = cmp.Or(given["n_threads"], strconv.Itoa(r.cell.Cores))
-	if threads, _ := strconv.Atoi(given["n_threads"]); threads > r.cell.Cores && r.cell.GPUs == 0 {
+	if threads, _ := strconv.Atoi(given["n_threads"]); threads > r.cell.Cores && len(r.cell.GPUs) == 0 {
 		r.warnings = append(r.warnings, fmt.Sprintf("n_threads is %d, and the CPU has %d cores", threads, r.cell.Cores))
 	}
 
 	switch layers := given["n_gpu_layers"]; {
-	case r.cell.GPUs > 0:
+	case len(r.cell.GPUs) > 0:
 		if layers == "" || layers == "-1" {
 			given["n_gpu_layers"] = allLayers
 		}
@@ -128,6 +130,10 @@ func (r *request) decide() {
 		r.invalid = fmt.Sprintf("n_ubatch %d is ignored, because llama.cpp cuts it down to n_batch %d; lower the one or raise the other", ubatch, batch)
 	} else {
 		given["n_ubatch"] = strconv.Itoa(min(ubatch, batch))
+	}
+
+	if typeV := cmp.Or(given["type_v"], "f16"); !slices.Contains([]string{"f16", "bf16", "f32"}, typeV) && cmp.Or(given["flash_attn"], "off") == "off" {
+		r.skip = quantizedVNeedsFlash
 	}
 
 	// With a target, llama-bench chooses the layers itself, and its row still echoes the request.
@@ -200,9 +206,9 @@ func (r *request) deviceArguments() []string {
 	if !r.flags.has("--device") {
 		return nil
 	}
-	names := make([]string, r.cell.GPUs)
-	for i := range names {
-		names[i] = fmt.Sprint("CUDA", i)
+	var names []string
+	for _, gpu := range r.cell.GPUs {
+		names = append(names, gpu.Device)
 	}
 	return []string{"--device", cmp.Or(strings.Join(names, "/"), "none")}
 }
@@ -214,7 +220,7 @@ func (r *request) launch(tests []test) runners.Launch {
 		launch.Skip = err.Error()
 	}
 	// Only -v gives the cause of a failure, and shows what was really used.
-	launch.Argv = slices.Concat([]string{r.cell.Program, "-m", model}, lengthArguments(tests), depthArguments(tests), r.arguments, []string{"-o", "jsonl", "-v"})
+	launch.Argv = slices.Concat([]string{r.cell.Program, "-m", model}, lengthArguments(tests), depthArguments(tests), r.arguments, []string{"-o", r.flags.format(), "-v"})
 	for _, flag := range []string{"-d", "-pg"} {
 		if slices.Contains(launch.Argv, flag) && !r.flags.has(flag) {
 			launch.Skip = fmt.Sprintf("this build has no %s, which the test needs", flag)

@@ -32,6 +32,11 @@ const newestUsage = `
 `
 
 func planned(usage string, gpus int, settings receipts.Conditions) runners.Launch {
+	cuda := []runners.GPU{{Device: "CUDA0"}, {Device: "CUDA1"}}
+	return plannedOn(usage, cuda[:gpus], settings)
+}
+
+func plannedOn(usage string, gpus []runners.GPU, settings receipts.Conditions) runners.Launch {
 	r := &request{flags: parseUsage(usage), cell: runners.Cell{Program: "b", Model: "m", Settings: settings, GPUs: gpus, Cores: 8}}
 	r.decide()
 	r.spell()
@@ -64,7 +69,7 @@ func TestRowsAreCheckedAgainstTheRequest(t *testing.T) {
 	for _, c := range []struct{ from, to, log, want string }{
 		{"", "", "offloaded 7/7 layers to GPU", ""},
 		{`"A"`, `""`, "ggml_cuda_init: failed to initialize CUDA: driver too old", "it fell back to the CPU: driver too old"},
-		{`"CUDA"`, `"Vulkan"`, "", "no CUDA backend"},
+		{`"CUDA"`, `"BLAS"`, "", "no backend for a GPU"},
 		{"", "", "offloaded 0/7 layers to GPU", "no layer was offloaded"},
 		{`"flash_attn": 1`, `"flash_attn": -1`, "", "it ran with auto"},
 		{"", "", "llama_context: flash_attn    = disabled", "it ran with off"},

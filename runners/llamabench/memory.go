@@ -11,6 +11,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/models/fit"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -32,7 +33,7 @@ func (r *request) unestimated() string {
 		return cmp.Or(r.cell.Memory.Unknown, "the model is not known")
 	}
 	moving := []string{"n_cpu_moe", "tensor_buft_overrides", "fit_target", "fit_min_ctx", "embeddings"}
-	if r.cell.GPUs > 1 {
+	if len(r.cell.GPUs) > 1 {
 		moving = append(moving, "split_mode")
 	}
 	for _, key := range moving {
@@ -61,10 +62,10 @@ func (r *request) estimate(tests []test, layers int, free []int64, flash bool) (
 // shares says how the layers are spread over the GPUs. Without a tensor_split,
 // llama.cpp goes by their free memory.
 func (r *request) shares(free []int64) []int64 {
-	if r.cell.GPUs == 0 {
+	if len(r.cell.GPUs) == 0 {
 		return nil
 	}
-	shares := make([]int64, r.cell.GPUs)
+	shares := make([]int64, len(r.cell.GPUs))
 	for i, text := range strings.Split(r.setting("tensor_split"), "/") {
 		if share, _ := strconv.ParseFloat(text, 64); i < len(shares) {
 			shares[i] = int64(min(share, 1e9) * 1e6)
@@ -90,7 +91,7 @@ func (r *request) fitLayers(tests []test) {
 	if r.cell.Settings["n_gpu_layers"] != layersThatFit {
 		return
 	}
-	if r.observed[receipts.ObservedFitted] = true; r.cell.GPUs == 0 {
+	if r.observed[receipts.ObservedFitted] = true; len(r.cell.GPUs) == 0 {
 		return
 	}
 	why := r.unestimated()
@@ -112,6 +113,27 @@ func (r *request) fitLayers(tests []test) {
 		return
 	}
 	r.asked["n_gpu_layers"] = strconv.Itoa(layers)
+}
+
+// withFewerLayers returns the launches that leave out 1, 2, 4 and so on of the
+// fitted layers. No header tells what the driver and its scratch memory take.
+func (r *request) withFewerLayers(tests []test) (smaller []runners.Launch) {
+	if r.observed[receipts.ObservedFitted] != true || len(r.cell.GPUs) == 0 || r.fault != "" {
+		return nil
+	}
+	for layers, fewer := r.layers(), 1; layers > 0; fewer *= 2 {
+		layers = max(0, r.layers()-fewer)
+		less := *r
+		less.asked = r.asked.With(receipts.Conditions{"n_gpu_layers": strconv.Itoa(layers)})
+		less.arguments = slices.Clone(r.arguments)
+		flag, _ := r.flags.spelling([]string{"-ngl", "--n-gpu-layers"})
+		if at := slices.Index(less.arguments, flag); at >= 0 {
+			less.arguments[at+1] = strconv.Itoa(layers)
+		}
+		less.warnings = append(slices.Clip(r.warnings), `the fitted layers ran out of memory, so it has fewer; to save those tries, raise the sweep's "headroom"`)
+		smaller = append(smaller, less.launch(tests))
+	}
+	return smaller
 }
 
 func (r *request) mostLayers(tests []test, free []int64) (int, error) {
@@ -189,7 +211,7 @@ func (r *request) reported(log string) map[string]any {
 func (r *request) memoryAs(kind string, vram, host fit.Memory) map[string]any {
 	gb := func(bytes int64) float64 { return math.Round(float64(bytes)/receipts.BytesPerGB*1e6) / 1e6 }
 	observed, memory := map[string]any{}, host
-	if r.cell.GPUs > 0 {
+	if len(r.cell.GPUs) > 0 {
 		observed[kind+"_host_gb"], memory = gb(host.Total()), vram
 	}
 	observed[kind+"_gb"], observed[kind+"_weights_gb"] = gb(memory.Total()), gb(memory.Weights)

@@ -73,6 +73,14 @@ func (d dialect) has(flag string) bool {
 	return ok
 }
 
+// format is JSON for ik_llama.cpp, and for builds from before September 2024.
+func (d dialect) format() string {
+	if strings.Contains(d["-o"], "jsonl") {
+		return "jsonl"
+	}
+	return "json"
+}
+
 func (d dialect) spelling(flags []string) (flag string, ok bool) {
 	if i := slices.IndexFunc(flags, d.has); i >= 0 {
 		return flags[i], true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -22,15 +23,16 @@ import (
 func (r *request) read(tests []test, outcome process.Outcome) (results []runners.Result, rest []runners.Launch) {
 	missing, reported := slices.Clone(tests), r.reported(outcome.Stderr)
 	unreadable := error(nil)
-	for i, line := range strings.Split(outcome.Stdout, "\n") {
-		row, err := formats.ParseLlamaBenchRow(line)
+	placement := placementIn(outcome.Stderr)
+	for i, object := range objects(outcome.Stdout) {
+		row, err := formats.ParseLlamaBenchRow(object)
 		if err != nil && !errors.Is(err, formats.ErrNotLlamaBench) {
 			unreadable = err
 		}
 		if at := slices.Index(missing, row.Test); err == nil && at >= 0 {
 			missing = slices.Delete(missing, at, at+1)
-			result := r.result(row, outcome.Stderr)
-			result.Observations = maps.Clone(reported)
+			result := r.result(row, outcome.Stderr, placement)
+			maps.Copy(result.Observations, reported)
 			if i < len(outcome.LineTimes) {
 				timeTokens(&result, row, outcome.LineTimes[i])
 			}
@@ -46,12 +48,9 @@ func (r *request) read(tests []test, outcome process.Outcome) (results []runners
 		return results, nil
 	}
 
-	reason, ofOneTest := diagnose(outcome)
+	reason, ofOneTest := diagnose(outcome, len(r.cell.GPUs) > 0)
 	if outcome.Err == nil && unreadable != nil {
 		reason = unreadable.Error()
-	}
-	if r.observed[receipts.ObservedFitted] == true && r.cell.GPUs > 0 && strings.HasPrefix(reason, outOfMemory) {
-		reason += `; the layers were fitted, so raise the sweep's "headroom"`
 	}
 	// After a first row, a hang too is known not to be the whole build's.
 	if ofOneTest || outcome.TimedOut && len(results) > 0 {
@@ -64,12 +63,37 @@ func (r *request) read(tests []test, outcome process.Outcome) (results []runners
 		if i == 1 && outcome.TimedOut {
 			reason = "it was not reached: " + reason
 		}
-		results = append(results, runners.Failure(t.String(), outcome, reason))
+		failure := runners.Failure(t.String(), outcome, reason)
+		failure.OutOfMemory = strings.HasPrefix(reason, outOfMemory)
+		results = append(results, failure)
 	}
 	return results, rest
 }
 
-func (r *request) result(row formats.LlamaBenchRow, log string) runners.Result {
+// objects yields each line, and each object that "-o json" spreads over lines,
+// with the number of its last whole line. That array is left open by a failure,
+// and a fork may print its log between the objects.
+func objects(output string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		lines, start := strings.Split(output, "\n"), -1
+		for i, line := range lines {
+			more := true
+			switch line = strings.TrimSpace(line); {
+			case line == "{":
+				start = i
+			case start >= 0 && strings.HasPrefix(line, "}"):
+				more, start = yield(i-1, strings.Join(lines[start:i], "\n")+"}"), -1
+			case start < 0:
+				more = yield(i, line)
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
+
+func (r *request) result(row formats.LlamaBenchRow, log string, placed placement) runners.Result {
 	conditions := receipts.Conditions{"test": row.Test.String()}
 	conditions.Set("commit", row.Commit)
 	conditions.Set("backends", row.Backends)
@@ -83,7 +107,9 @@ func (r *request) result(row formats.LlamaBenchRow, log string) runners.Result {
 		}
 	}
 	result := runners.Result{Receipt: receipts.Receipt{Status: receipts.OK, Value: &row.TokensPerSecond, Samples: row.Samples, Conditions: conditions}}
-	if reason := cmp.Or(r.checkDevice(row, log), r.checkSettings(row, log)); reason != "" {
+	result.Observations = map[string]any{}
+	r.checkGraph(&result, placed)
+	if reason := cmp.Or(r.checkDevice(row, placed), r.checkSettings(row, log)); reason != "" {
 		result.Status, result.Reason = receipts.Invalid, reason
 	}
 	for _, match := range buildWarning.FindAllStringSubmatch(log, -1) {
@@ -93,42 +119,10 @@ func (r *request) result(row formats.LlamaBenchRow, log string) runners.Result {
 }
 
 var (
-	buildWarning    = regexp.MustCompile(`(?m)^warning: (.*performance may be affected)`)
-	offloadedLayers = regexp.MustCompile(`offloaded (\d+)/\d+ layers to GPU`)
-	flashAttention  = regexp.MustCompile(`(?m): flash_attn\s+= (\w+)$`)
-	flashOverruled  = regexp.MustCompile(`(?im)^.*flash_attn.*forcing off.*$`)
-	cudaFault       = regexp.MustCompile(`failed to initialize CUDA: (.*)`)
+	buildWarning   = regexp.MustCompile(`(?m)^warning: (.*performance may be affected)`)
+	flashAttention = regexp.MustCompile(`(?m): flash_attn\s+= (\w+)$`)
+	flashOverruled = regexp.MustCompile(`(?im)^.*flash_attn.*forcing off.*$`)
 )
-
-// checkDevice says how the row ran on other hardware than it was given, if it did.
-func (r *request) checkDevice(row formats.LlamaBenchRow, log string) string {
-	offloaded := -1
-	if match := offloadedLayers.FindStringSubmatch(log); match != nil {
-		offloaded, _ = strconv.Atoi(match[1])
-	}
-	if r.cell.GPUs == 0 {
-		// Even with no layers, a large batch is sent to a GPU that the build can see.
-		if offloaded > 0 || row.GPUs != "" && !r.flags.has("--device") && r.asked["no_op_offload"] != "on" {
-			return fmt.Sprintf("it was to run on the CPU alone, but this build uses %s; use a newer build, or set no_op_offload", row.GPUs)
-		}
-		return ""
-	}
-	switch seen := strings.Count(row.GPUs, ", ") + 1; {
-	case !strings.Contains(row.Backends, "CUDA"):
-		return fmt.Sprintf("it fell back to the CPU or another device: this build has no CUDA backend, only %s", cmp.Or(row.Backends, "the CPU"))
-	case row.GPUs == "":
-		cause := "CUDA found no GPU"
-		if match := cudaFault.FindStringSubmatch(log); match != nil {
-			cause = match[1]
-		}
-		return "it fell back to the CPU: " + cause
-	case offloaded == 0 && r.asked["n_gpu_layers"] != "0":
-		return "it fell back to the CPU: no layer was offloaded"
-	case seen < r.cell.GPUs, seen > r.cell.GPUs && !r.flags.has("--device"):
-		return fmt.Sprintf("it was given %d GPUs and used %d (%s)", r.cell.GPUs, seen, row.GPUs)
-	}
-	return ""
-}
 
 // checkSettings says which setting the row did not run with, if any.
 func (r *request) checkSettings(row formats.LlamaBenchRow, log string) string {

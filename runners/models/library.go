@@ -72,7 +72,7 @@ type Library struct {
 	Env []string
 	// Placing returns the arguments and variables with which a tool runs the
 	// model in a context of so many tokens.
-	Placing func(ctx context.Context, model string, tokens int) (arguments, env []string)
+	Placing func(ctx context.Context, tool, model string, tokens int) (arguments, env []string)
 
 	// headers holds a headerInfo for each hash, and usages what each quantizer's --help says.
 	headers         sync.Map

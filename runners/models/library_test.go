@@ -26,7 +26,7 @@ func testLibrary(t *testing.T, build string, made *[]string) *Library {
 	t.Cleanup(files.Release)
 	return &Library{
 		Cache: files, Hashes: &filehash.Cache{Dir: t.TempDir()},
-		Placing: func(context.Context, string, int) ([]string, []string) {
+		Placing: func(context.Context, string, string, int) ([]string, []string) {
 			return []string{"-t", "1"}, []string{"CUDA_VISIBLE_DEVICES="}
 		},
 		Tools: func(name string) []string {

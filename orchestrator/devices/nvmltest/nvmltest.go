@@ -23,6 +23,13 @@ func Usual(name string) GPU {
 	return GPU{"name": name, "mib": "24576", "celsius": "40", "mhz": "1700", "limit_mw": "230000", "watts": "100", "reasons": "0x5", "processes": ""}
 }
 
+// Desktop returns a GPU that tells each process's load, and has a desktop's idle programs on it.
+func Desktop(name string) GPU {
+	gpu := Usual(name)
+	gpu["processes"], gpu["graphics"], gpu["load"], gpu["loads"] = "4001 60", "4001 60 4002 310", "2", "4002 2"
+	return gpu
+}
+
 // A Driver is a built stand-in.
 type Driver struct {
 	t testing.TB

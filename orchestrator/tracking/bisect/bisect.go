@@ -132,7 +132,7 @@ func (t Task) search(ctx context.Context, id string, line []receipts.Commit) (re
 			return receipts.Bisection{}, err
 		}
 	}
-	if device := followed.Conditions["gpu_uuid"]; device != "" {
+	if device := t.Sweep.DevicesOf(followed.Conditions); device != "" {
 		if err := t.Sweep.Choose("devices", []string{device}); err != nil {
 			return receipts.Bisection{}, err
 		}

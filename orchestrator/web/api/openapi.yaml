@@ -526,11 +526,13 @@ components:
         broken: {type: object, additionalProperties: {type: string}, description: "The sweep files that do not load, each with its error."}
     Device:
       type: object
-      required: [kind, host, index, name, uuid, cores, compute_capability, memory_gb, driver, cuda, granted]
+      required: [kind, host, index, device, software, name, uuid, cores, compute_capability, memory_gb, driver, cuda, granted]
       properties:
         kind: {type: string}
         host: {type: string}
         index: {type: integer, nullable: true}
+        device: {type: string, description: What a sweep's devices takes for it.}
+        software: {type: boolean}
         name: {type: string}
         uuid: {type: string, nullable: true}
         cores: {type: integer, nullable: true}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
@@ -152,6 +153,8 @@ func (w work) deviceTable() table {
 			name := cell{Text: cmp.Or(device.Name, "CPU")}
 			if device.Index != nil {
 				name.Text = fmt.Sprintf("%d · %s", *device.Index, device.Name)
+			} else if device.Kind == "gpu" {
+				name.Text = device.Device + " · " + device.Name
 			}
 			t.Rows = append(t.Rows, slices.Concat([]cell{name}, texts(host.Name, report.Size(device.MemoryGB), orZero(device.Driver)), []cell{state}))
 		}
@@ -160,14 +163,18 @@ func (w work) deviceTable() table {
 }
 
 func (w work) stateOfDevice(host queue.Host, device devices.Device) cell {
-	name := cmp.Or(orZero(device.UUID), "cpu")
+	isNamed := func(id string) bool {
+		return slices.ContainsFunc(strings.Split(id, "+"), func(name string) bool {
+			return name == device.Kind || name == orZero(device.UUID) || device.Kind == "gpu" && device.UUID == nil && (name == device.Device || name == device.Name)
+		})
+	}
 	for _, job := range w.open {
-		if host.Daemons > 0 && job.StartedAt != nil && job.Host == host.Name && slices.Contains(job.Devices, name) {
+		if host.Daemons > 0 && job.StartedAt != nil && job.Host == host.Name && slices.ContainsFunc(job.Devices, isNamed) {
 			return cell{Badge: badgeOf("busy"), Text: job.Sweep, Link: runLink(job.Run)}
 		}
 	}
 	for _, use := range w.unqueued {
-		if use.Host == host.Name && use.Device == name {
+		if use.Host == host.Name && isNamed(use.Device) {
 			return cell{Badge: badgeOf("busy"), Text: cmp.Or(use.Sweep, use.Run), Link: runLink(use.Run), Detail: "outside the queue; measured " + ago(use.At)}
 		}
 	}

@@ -8,8 +8,9 @@ import (
 	"github.com/benchd-dev/benchd/runners/models/fit/internal/graph"
 )
 
-// DefaultHeadroom is the bytes left free on each GPU: 0.1 GB.
-const DefaultHeadroom = (1 << 30) / 10
+// DefaultHeadroom is the bytes left free on each GPU, as by llama.cpp's own --fit.
+// CUDA's context alone takes up to half of it.
+const DefaultHeadroom = 1 << 30
 
 // An Estimate is the memory that llama.cpp would take with so many layers on GPUs.
 type Estimate struct {

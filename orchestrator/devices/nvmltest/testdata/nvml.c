@@ -95,15 +95,53 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
   return NVML_SUCCESS;
 }
 
-// "processes" holds a process ID and its MiB for each.
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t d, unsigned *limit) { return number(d, "enforced_mw", limit); }
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t d, nvmlUtilization_t *rates) { return number(d, "load", &rates->gpu); }
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+  *pci = (nvmlPciInfo_t){.bus = index_of(device) + 1};
+  return NVML_SUCCESS;
+}
+
+// "processes" and "graphics" hold a process ID and its MiB for each.
+static nvmlReturn_t running(nvmlDevice_t device, const char *field, unsigned *count, nvmlProcessInfo_t *processes) {
   char list[1024];
   unsigned found = 0, room = *count, pid, mib;
-  TRY(text(index_of(device), "processes", list, sizeof list));
+  TRY(text(index_of(device), field, list, sizeof list));
   for (int at = 0, length; sscanf(list + at, "%u %u%n", &pid, &mib, &length) == 2; at += length, found++)
     if (found < room) processes[found] = (nvmlProcessInfo_t){.pid = pid, .usedGpuMemory = mib * MIB};
   *count = found;
   return found > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *p) { return running(d, "processes", count, p); }
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *p) { return running(d, "graphics", count, p); }
+
+// "loads" holds a process ID and its percentage for each that works.
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples, unsigned *count, unsigned long long since) {
+  char list[1024];
+  unsigned found = 0, room = samples ? *count : 0, pid, percent;
+  TRY(text(index_of(device), "loads", list, sizeof list));
+  for (int at = 0, length; sscanf(list + at, "%u %u%n", &pid, &percent, &length) == 2; at += length, found++)
+    if (found < room) samples[found] = (nvmlProcessUtilizationSample_t){.pid = pid, .smUtil = percent};
+  *count = found;
+  return found == 0 ? NVML_ERROR_NOT_FOUND : found > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+// With "slices", a GPU is in MIG mode, and slice S of GPU G has the files of GPU 100 + 10 G + S.
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t d, unsigned *count) { return number(d, "slices", count); }
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+  TRY(number(device, "slices", current));
+  *current = *pending = NVML_DEVICE_MIG_ENABLE;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *slice) {
+  char path[1024];
+  int state = 100 + 10 * index_of(device) + index;
+  slice->handle = (void *)(intptr_t)(state + 1);
+  return access(path_of(path, state, "uuid"), F_OK) == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) { set->handle = calloc(1, sizeof(nvmlDevice_t)); return NVML_SUCCESS; }
