@@ -10,6 +10,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/devices/ggml"
 	"github.com/benchd-dev/benchd/orchestrator/devices/nvml"
+	"github.com/benchd-dev/benchd/orchestrator/internal/builds"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts/userdirs"
 	"github.com/benchd-dev/benchd/runners"
@@ -29,26 +30,27 @@ func CatalogOf(host *devices.Host, s *sweep.Sweep) *devices.Catalog {
 	catalog := host.Catalog()
 	cells, _, _ := s.Cells() // its run will report a fault
 	for _, cell := range cells {
-		path, _ := programPath(s, cell)
+		path, _ := builds.Path(s, cell)
 		_, missing := os.Stat(path)
-		addBuild(catalog, host, s, cell, program{path: path, unbuilt: missing != nil || len(s.Prepare) > 0})
+		addBuild(catalog, host, s, cell, builds.Program{Path: path, Unbuilt: missing != nil || len(s.Prepare) > 0})
 	}
 	return catalog
 }
 
-// buildOf describes a cell's program to the source that asks it for its GPUs.
-func buildOf(host *devices.Host, s *sweep.Sweep, cell sweep.Cell, p program) devices.Build {
-	build := devices.Build{Program: p.path, Env: slices.Concat(cell.Env, p.env), Dir: s.Dir, Pending: p.unbuilt}
+// buildOf describes a cell's program to the source that asks it for its GPUs. One
+// that is broken today may have had the device, and its failure needs receipts.
+func buildOf(host *devices.Host, s *sweep.Sweep, cell sweep.Cell, p builds.Program) devices.Build {
+	build := devices.Build{Program: p.Path, Env: slices.Concat(cell.Env, p.Env), Dir: s.Dir, Pending: p.Unbuilt || p.Fault != ""}
 	if s.File != "" && !cell.Build.IsKept() {
 		build.Key = fmt.Sprintf("%q %q %q %q", host.Name, s.File, cell.Build.Name, cell.Env)
 	}
 	return build
 }
 
-// addBuild has the llama-bench on PATH name the GPUs of a program that cannot.
-func addBuild(catalog *devices.Catalog, host *devices.Host, s *sweep.Sweep, cell sweep.Cell, p program) {
+// addBuild has the default runner's program name the GPUs of a program that cannot.
+func addBuild(catalog *devices.Catalog, host *devices.Host, s *sweep.Sweep, cell sweep.Cell, p builds.Program) {
 	build := buildOf(host, s, cell, p)
-	switch s.NewRunner().Listing(p.path) {
+	switch s.Runner.ListingOf(p.Path) {
 	case runners.NoListing:
 	case runners.Steered:
 		catalog.Add(build)
@@ -56,18 +58,27 @@ func addBuild(catalog *devices.Catalog, host *devices.Host, s *sweep.Sweep, cell
 		build.NamedOnly = true
 		catalog.Add(build)
 	case runners.Unasked:
-		if path, ok := userdirs.LlamaTool("llama-bench"); ok {
+		if path, ok := userdirs.LlamaTool(runners.Kinds()[0].Program); ok {
 			catalog.Add(devices.Build{Program: path, Env: cell.Env, Dir: s.Dir, NamedOnly: true})
 		}
 	}
 }
 
 // place finds the target among the devices of a cell's program.
-func (w *workshop) place(ctx context.Context, s *sweep.Sweep, cell sweep.Cell, p program, target devices.Target) devices.Placement {
-	if w.runner.Listing(p.path) < runners.Unsteered {
-		return w.Host.Pin(target)
+func (s *Session) place(ctx context.Context, cell sweep.Cell, p builds.Program, target devices.Target) devices.Placement {
+	if s.sweep.Runner.ListingOf(p.Path) < runners.Unsteered {
+		return s.host.Pin(target)
 	}
-	return w.catalog.Place(ctx, target, buildOf(w.Host, s, cell, p))
+	return s.catalog.Place(ctx, target, buildOf(s.host, s.sweep, cell, p))
+}
+
+// placeTool is as llama.Tools has it. A tool that cannot reach the GPU gives the same result on the CPU.
+func (s *Session) placeTool(ctx context.Context, tool string, env []string) (pin, gpus []string, free []int64) {
+	placed := s.catalog.Place(ctx, s.toolTarget, devices.Build{Program: tool, Env: env})
+	if placed.Unreachable != "" {
+		placed = s.host.Pin(devices.Target{})
+	}
+	return placed.Env, placed.Names, s.catalog.Free(ctx, placed, false)
 }
 
 func gpusOf(p devices.Placement) (gpus []runners.GPU) {

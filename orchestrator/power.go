@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"math"
 	"strconv"
 	"strings"
@@ -16,19 +17,14 @@ const mostLimitDrift = 0.25
 // holdPowerLimit gives a launch the limit that its GPUs had when the run began,
 // so that a limit that drifts is noise and no second difference. A larger move
 // was somebody's doing, and stands.
-func (e *execution) holdPowerLimit(launch *Launch, conditions receipts.Conditions) (warnings []string) {
+func (s *Session) holdPowerLimit(launch *Launch, conditions receipts.Conditions) (warnings []string) {
 	now := conditions["power_limit_w"]
 	if now == "" {
 		return nil
 	}
-	first := now
-	for _, r := range e.resultsOf(launch, 0) {
-		if limit := r.Conditions["power_limit_w"]; limit != "" {
-			first = limit // of a run that was resumed
-			break
-		}
-	}
-	held, _ := e.powerLimits.LoadOrStore(launch.Target.ID(), first)
+	resumed, _ := s.journal.firstResult(launch)
+	first := cmp.Or(resumed.Conditions["power_limit_w"], now)
+	held, _ := s.powerLimits.LoadOrStore(launch.Target.ID(), first)
 	if held == now || math.Abs(meanWatts(now)/meanWatts(held.(string))-1) > mostLimitDrift {
 		return nil
 	}

@@ -10,48 +10,47 @@ import (
 
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners"
 )
 
 // Run measures a sweep in shuffled rounds. If it is stopped, it returns what it
 // had measured along with the cause. An Outcome without a Run.ID never began.
-func (b *Bench) Run(ctx context.Context, s *sweep.Sweep, options Options) (Outcome, error) {
-	e := b.newExecution(s, receipts.SweepRun, s.Rounds, options)
-	if err := e.prepare(ctx, s, options.Stored); err != nil {
-		return Outcome{}, err
-	}
-	defer e.library.Cache.Release()
-	plan, err := e.plan(ctx, s)
-	if err == nil {
-		plan.Scorings, err = e.scorings(ctx, s, plan.Launches)
-	}
+func (x *Executor) Run(ctx context.Context, sw *sweep.Sweep, options Options) (Outcome, error) {
+	s, err := x.Begin(ctx, sw, receipts.SweepRun, sw.Rounds, options)
 	if err != nil {
 		return Outcome{}, err
 	}
-	e.launches, e.run.LabelKeys = plan.Launches, labelKeys(s, plan)
-	if err = e.store(ctx, receipts.Batch{}); err == nil {
-		err = e.score(ctx, plan.Scorings)
+	defer s.Close()
+	plan, err := s.planWithScorings(ctx, sw)
+	if err != nil {
+		return Outcome{}, err
 	}
-	for round := 1; round <= s.Rounds && err == nil; round++ {
+	s.run.LabelKeys = labelKeys(sw, plan)
+	err = s.Open(ctx, slices.Concat(plan.Launches, plan.Scorings))
+	if err == nil {
+		err = s.score(ctx, plan.Scorings)
+	}
+	for round := 1; round <= sw.Rounds && err == nil; round++ {
 		if options.BetweenRounds != nil {
 			options.BetweenRounds(ctx)
 		}
-		err = e.round(ctx, plan, round)
+		err = s.round(ctx, plan, round)
 	}
-	return e.finish(ctx, nil, err)
+	return s.Finish(ctx, nil, err)
 }
 
 // round launches every cell once. GPUs work side by side, and wait for each
 // other at the end, so that a round is one stretch of time on all of them.
-func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
+func (s *Session) round(ctx context.Context, plan *Plan, round int) error {
 	order := slices.Clone(plan.Launches)
-	e.random.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+	s.random.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
 	// A skip is the same in every round, so it is recorded once.
 	order = slices.DeleteFunc(order, func(l *Launch) bool { return l.Skip != "" && round > 1 })
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var workers sync.WaitGroup
-	for _, lane := range e.lanes(plan, order) {
+	for _, queue := range s.deviceQueues(plan, order) {
 		workers.Go(func() {
 			// No caller can catch a panic here, and a daemon that died of it would resume this very run.
 			defer func() {
@@ -59,15 +58,15 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 					stop(fmt.Errorf("a bug in benchd: %v\n%s", bug, debug.Stack()))
 				}
 			}()
-			for at, launch := range lane {
-				if e.isDone(launch, round) {
+			for at, launch := range queue {
+				if s.journal.isDone(launch, round) {
 					continue
 				}
-				left := e.clock.expected(lane[at:]) + time.Duration(*e.run.Rounds-round)*e.clock.expected(lane)
+				left := s.estimates.expected(queue[at:]) + time.Duration(*s.run.Rounds-round)*s.estimates.expected(queue)
 				if launch.Skip == "" {
-					e.Observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: *e.run.Rounds, Left: left})
+					s.observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: *s.run.Rounds, Left: left})
 				}
-				if err := e.measure(ctx, launch, round); err != nil {
+				if _, err := s.Measure(ctx, launch, round); err != nil {
 					stop(err)
 					return
 				}
@@ -78,14 +77,29 @@ func (e *execution) round(ctx context.Context, plan *Plan, round int) error {
 	return context.Cause(ctx)
 }
 
-// lanes splits a round into the parts that can run at the same time.
-func (e *execution) lanes(plan *Plan, order []*Launch) [][]*Launch {
-	lanes := make([][]*Launch, len(plan.Targets))
+// deviceQueues splits a round into the parts that can run at the same time.
+func (s *Session) deviceQueues(plan *Plan, order []*Launch) [][]*Launch {
+	queues := make([][]*Launch, len(plan.Targets))
 	for i, target := range plan.Targets {
-		if e.sweep.WholeHost || slices.ContainsFunc(plan.Targets[:i], target.Overlaps) {
+		if s.sweep.WholeHost || slices.ContainsFunc(plan.Targets[:i], target.Overlaps) {
 			return [][]*Launch{order}
 		}
-		lanes[i] = slices.DeleteFunc(slices.Clone(order), func(l *Launch) bool { return l.Target.ID() != target.ID() })
+		queues[i] = slices.DeleteFunc(slices.Clone(order), func(l *Launch) bool { return l.Target.ID() != target.ID() })
 	}
-	return lanes
+	return queues
+}
+
+// labelKeys returns the conditions that the plan's labels are made of.
+func labelKeys(s *sweep.Sweep, plan *Plan) []string {
+	keys := s.LabelKeys(plan.Swept)
+	for i, key := range keys {
+		keys[i] = runners.ConditionOf(key)
+	}
+	if len(plan.Targets) > 1 {
+		keys = append(keys, "gpu_count")
+	}
+	if len(plan.Targets) > 1 || slices.ContainsFunc(plan.Launches, func(l *Launch) bool { return l.Observations[receipts.ObservedFitted] == true }) {
+		keys = append(keys, "n_gpu_layers")
+	}
+	return keys
 }

@@ -5,9 +5,11 @@ package runners
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/models/fit"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -18,27 +20,36 @@ type Runner interface {
 	Setting(key, value string) (string, error)
 	// Test checks the name of a test, and returns its usual spelling.
 	Test(name string) (string, error)
-	// Listing says whether a program of the runner's can be asked for its GPUs.
-	Listing(program string) Listing
+	// Check finds what is wrong with a cell as the sweep's file has it: its
+	// Program, Model and Command are only set or not, and it has no device yet.
+	Check(Cell) *Fault
+	Planner
+}
+
+// A Planner turns a cell into launches.
+type Planner interface {
 	// Plan returns the launches that measure the cell's tests. It does so even
 	// if the program or the model is missing, since that failure needs receipts
 	// with the cell's conditions.
 	Plan(ctx context.Context, cell Cell) []Launch
 }
 
-// A Listing says what a program's --list-devices is good for.
-type Listing int
+// A Scorer measures what a model loses against a reference, for a sweep with "quality".
+type Scorer interface {
+	CheckText(models.Text) error
+	Planner
+}
 
-const (
-	// NoListing is for a program that can use NVIDIA's GPUs alone.
-	NoListing Listing = iota
-	// Unasked is for one that cannot be asked, and may use any GPU.
-	Unasked
-	// Unsteered is for one that lists its GPUs, and chooses among them itself.
-	Unsteered
-	// Steered is for one that lists its GPUs, and uses those that the runner names.
-	Steered
-)
+// A Fault is a mistake in a sweep's file.
+type Fault struct {
+	// Key is the one to blame, of the matrix or of the file.
+	Key, Message string
+	// Skippable is set if crossing two lists makes such cells. They are a mistake only if there are no others.
+	Skippable bool
+}
+
+// ObservedAddress is the observation that holds the PCI address of the GPU that a program says it used.
+const ObservedAddress = "gpu_address"
 
 // A GPU is one that a launch may use. What is not known of it is "".
 type GPU struct {
@@ -65,6 +76,15 @@ type Cell struct {
 	// Scratch is a folder in which the runner may keep small files.
 	Scratch string
 	Memory  Memory
+	// Quality is set for a Scorer.
+	Quality *Quality
+}
+
+// Quality says what a cell's model is scored on.
+type Quality struct {
+	Library          *models.Library
+	Model, Reference models.Source
+	Text             models.Text
 }
 
 // Memory is what it takes to tell whether a cell fits.
@@ -88,8 +108,18 @@ type Launch struct {
 	Argv []string
 	// Env goes on top of the cell's.
 	Env []string
-	// Tests is empty if only the program's output can tell.
-	Tests []string
+	// Rows are the results that it promises; one that is missing is a failed
+	// receipt. Without any, it promises those that its other rounds print.
+	Rows []Row
+	// Once is for a result that does not vary: the launch comes before the rounds,
+	// is not timed, and belongs to the model and not to a build. It is spared if
+	// receipts with the same Identity are stored.
+	Once     bool
+	Identity string
+	// Prepare, if set, makes what the launch needs, and returns it as it is to be started.
+	Prepare func(context.Context) (Launch, error)
+	// Timeout, if not 0, replaces the sweep's.
+	Timeout time.Duration
 	// Conditions are those that the runner adds to every result.
 	Conditions receipts.Conditions
 	// Observations are those that it adds, such as an estimate of the memory.
@@ -101,11 +131,36 @@ type Launch struct {
 	// Invalid, if set, says why its results will not be what was asked for.
 	Invalid  string
 	Warnings []string
+	// Notice is something to tell the user once, which no receipt needs.
+	Notice string
 	// Read makes results of what the process did. rest measures
 	// the tests that a failure kept it from reaching.
 	Read func(process.Outcome) (results []Result, rest []Launch)
 	// Smaller are the launches to try in its place, in turn, if it runs out of memory.
 	Smaller []Launch
+}
+
+// A Row names one result of a launch. With no Metric, any will do.
+type Row struct {
+	Metric     string
+	Better     receipts.Direction
+	Conditions receipts.Conditions
+}
+
+// TestRow returns the row of a test.
+func TestRow(test string) Row { return Row{Conditions: receipts.Conditions{"test": test}} }
+
+// Holds reports whether the receipt is this row's.
+func (row Row) Holds(r receipts.Receipt) bool {
+	return (row.Metric == "" || row.Metric == r.Metric) && len(receipts.Shared(row.Conditions, r.Conditions)) == len(row.Conditions)
+}
+
+// Tests returns those of the launch's rows.
+func (l Launch) Tests() (tests []string) {
+	for _, row := range l.Rows {
+		tests = append(tests, row.Conditions["test"])
+	}
+	return slices.Compact(tests)
 }
 
 // A Result is a receipt with only what the output tells filled in.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,13 +13,14 @@ import (
 
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
+	"github.com/benchd-dev/benchd/orchestrator/advice"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 )
 
-// contestFlags say how long an A/B goes on, and how it is judged.
-type contestFlags struct {
+// abFlags say how long an A/B goes on, and how it is judged.
+type abFlags struct {
 	verdictFlags
 	maxRounds    int
 	budget       time.Duration
@@ -28,7 +28,7 @@ type contestFlags struct {
 	self         bool
 }
 
-func (f *contestFlags) register(cmd *cobra.Command) {
+func (f *abFlags) register(cmd *cobra.Command) {
 	f.verdictFlags.register(cmd)
 	cmd.Flags().IntVar(&f.maxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most pairs to measure for a cell")
 	cmd.Flags().DurationVar(&f.budget, "budget", 0, "the most time to spend measuring, as in 10m")
@@ -36,24 +36,24 @@ func (f *contestFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.self, "self", false, "compare one side with itself, to learn how small a change this machine can see")
 }
 
-func (f *contestFlags) contest(sides []string) (contest orchestrator.Contest, err error) {
-	contest = orchestrator.Contest{
+func (f *abFlags) options(sides []string) (abOptions orchestrator.ABOptions, err error) {
+	abOptions = orchestrator.ABOptions{
 		Self: f.self, Budget: f.budget,
 		Rule: abtest.Rule{MaxRounds: f.maxRounds, MarginPct: f.marginPct, PrecisionPct: f.precisionPct, Exhaustive: f.self},
 	}
 	for i, side := range sides {
-		if *[]*receipts.Selector{&contest.Base, &contest.Candidate}[i], err = parseSelector(side); err != nil {
-			return contest, err
+		if *[]*receipts.Selector{&abOptions.Base, &abOptions.Candidate}[i], err = parseSelector(side); err != nil {
+			return abOptions, err
 		}
 	}
-	if err := contest.Check(); err != nil {
-		return contest, err
+	if err := abOptions.Check(); err != nil {
+		return abOptions, err
 	}
-	return contest, f.check()
+	return abOptions, f.check()
 }
 
 func (a *app) abCommand() *cobra.Command {
-	var flags contestFlags
+	var flags abFlags
 	var changes sweepFlags
 	var model, note string
 	cmd := &cobra.Command{
@@ -72,14 +72,14 @@ matrix. The value need not be in the sweep, and with -m there need be no sweep.`
 			if err != nil {
 				return err
 			}
-			contest, err := flags.contest(sides)
+			abOptions, err := flags.options(sides)
 			if err != nil {
 				return err
 			}
 			if err := changes.apply(s); err != nil {
 				return err
 			}
-			outcome, err := a.ab(cmd.Context(), s, contest, orchestrator.Options{Note: note, Command: typedCommand()})
+			outcome, err := a.ab(cmd.Context(), s, abOptions, orchestrator.Options{Note: note, Command: typedCommand()})
 			// The gate speaks first: its status says more than a failure's.
 			return cmp.Or(flags.gate(outcome.Comparisons), err)
 		},
@@ -118,26 +118,26 @@ func abArguments(cmd *cobra.Command, args []string, model string, self bool) (s 
 	return s, sides, err
 }
 
-func (a *app) ab(ctx context.Context, s *sweep.Sweep, contest orchestrator.Contest, options orchestrator.Options) (outcome orchestrator.ABOutcome, err error) {
-	if contest.Dir, err = os.Getwd(); err != nil {
+func (a *app) ab(ctx context.Context, s *sweep.Sweep, abOptions orchestrator.ABOptions, options orchestrator.Options) (outcome orchestrator.ABOutcome, err error) {
+	if abOptions.Dir, err = os.Getwd(); err != nil {
 		return outcome, err
 	}
-	bench, err := a.measuringBench(ctx)
+	executor, err := a.measuringExecutor(ctx)
 	if err != nil {
 		return outcome, err
 	}
-	if outcome, err = bench.AB(ctx, s, contest, options); outcome.Run.ID == "" {
+	if outcome, err = executor.AB(ctx, s, abOptions, options); outcome.Run.ID == "" {
 		return outcome, err
 	}
 	a.flush(context.WithoutCancel(ctx))
-	return outcome, a.reportAB(contest, outcome, err)
+	return outcome, a.reportAB(abOptions, outcome, err)
 }
 
 // reportAB is reportRun for an A/B.
-func (a *app) reportAB(contest orchestrator.Contest, outcome orchestrator.ABOutcome, stopped error) error {
-	question := report.Question{Base: contest.Base.String(), Candidate: contest.Candidate.String(), Self: contest.Self}
-	if !contest.Self {
-		question.Settle = func(receipts.Comparison) ([]string, string) { return withMoreRounds(outcome.Run), "" }
+func (a *app) reportAB(abOptions orchestrator.ABOptions, outcome orchestrator.ABOutcome, stopped error) error {
+	question := report.Question{Base: abOptions.Base.String(), Candidate: abOptions.Candidate.String(), Self: abOptions.Self}
+	if !abOptions.Self {
+		question.Settle = func(receipts.Comparison) ([]string, string) { return advice.WithMoreRounds(outcome.Run), "" }
 	}
 	if a.format == report.Markdown {
 		question.Repeat = outcome.Run.Command
@@ -147,7 +147,7 @@ func (a *app) reportAB(contest orchestrator.Contest, outcome orchestrator.ABOutc
 	case outcome.Run.Interrupted:
 		r.Notes = append(r.Notes, "it was interrupted; the verdicts so far hold all the same")
 	case outcome.OutOfBudget:
-		r.Notes = append(r.Notes, "the budget of "+contest.Budget.String()+" ran out")
+		r.Notes = append(r.Notes, "the budget of "+abOptions.Budget.String()+" ran out")
 	}
 	return cmp.Or(errors.Join(stopped, a.print(r)), outcome.Failure(), uncompared(outcome.Comparisons))
 }
@@ -159,13 +159,4 @@ func uncompared(rows []receipts.Comparison) error {
 		return errors.New("the two sides could not be compared")
 	}
 	return nil
-}
-
-// withMoreRounds returns the command of an A/B with room for an interval about half as wide.
-func withMoreRounds(run receipts.Run) []string {
-	rounds := abtest.DefaultMaxRounds
-	if run.Rounds != nil {
-		rounds = min(max(4**run.Rounds, rounds), sweep.MostRounds)
-	}
-	return append(withoutFlags(run.Command, "--max-rounds", "--budget", "--precision"), "--max-rounds", strconv.Itoa(rounds))
 }

@@ -37,7 +37,7 @@ func (f *alertFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if an alert of one of these `kinds` needs attention; \"open\" is any, and \"confirmed\" any that is")
 }
 
-func (f *alertFlags) filter() (filter store.AlertFilter, err error) {
+func (f *alertFlags) filter() (filter tracking.AlertFilter, err error) {
 	if !f.all && len(f.states) == 0 {
 		filter.ClosedSince = time.Now().Add(-closedAreListedFor)
 	}
@@ -64,12 +64,12 @@ func among[Word ~string](what string, typed []string, known []Word) (words []Wor
 }
 
 // listAlerts prints them, and then applies the gate.
-func (a *app) listAlerts(ctx context.Context, filter store.AlertFilter, failOn []string) error {
+func (a *app) listAlerts(ctx context.Context, filter tracking.AlertFilter, failOn []string) error {
 	db, err := a.store(ctx)
 	if err != nil {
 		return err
 	}
-	alerts, err := db.Alerts(ctx, filter)
+	alerts, err := tracking.Alerts(ctx, db, filter)
 	if err != nil {
 		return err
 	}
@@ -204,7 +204,7 @@ func (a *app) alertsShowCommand() *cobra.Command {
 		Short: "Show an alert's series, its evidence and its history",
 		Args:  takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withAlert(cmd.Context(), args[0], func(db *store.Store, id int64) (receipts.Alert, error) { return db.Alert(cmd.Context(), id) })
+			return a.withAlert(cmd.Context(), args[0], func(db *store.Store, id int64) (receipts.Alert, error) { return tracking.Alert(cmd.Context(), db, id) })
 		},
 	}
 }
@@ -221,7 +221,7 @@ func (a *app) alertsSetCommand() *cobra.Command {
 				return err
 			}
 			return a.withAlert(cmd.Context(), args[0], func(db *store.Store, id int64) (receipts.Alert, error) {
-				return db.SetAlertState(cmd.Context(), id, states[0], strings.TrimSpace(note), accountName())
+				return tracking.SetAlertState(cmd.Context(), db, id, states[0], strings.TrimSpace(note), accountName())
 			})
 		},
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/benchd-dev/benchd/orchestrator"
+	"github.com/benchd-dev/benchd/orchestrator/advice"
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/localdb"
@@ -129,19 +130,19 @@ func (a *app) host() *devices.Host {
 	return host
 }
 
-// bench returns a bench that can plan, and once it is given a store, measure.
-func (a *app) bench() (*orchestrator.Bench, error) {
+// executor returns one that can plan, and once it is given a store, measure.
+func (a *app) executor() (*orchestrator.Executor, error) {
 	home, err := userdirs.Home()
-	return &orchestrator.Bench{Home: home, Host: a.host(), Observer: a.console}, err
+	return &orchestrator.Executor{Home: home, Host: a.host(), Observer: a.console}, err
 }
 
-func (a *app) measuringBench(ctx context.Context) (*orchestrator.Bench, error) {
-	bench, err := a.bench()
+func (a *app) measuringExecutor(ctx context.Context) (*orchestrator.Executor, error) {
+	executor, err := a.executor()
 	if err == nil {
 		_, err = a.store(ctx)
 	}
-	bench.Store = a.spool
-	return bench, err
+	executor.Store = a.spool
+	return executor, err
 }
 
 func (a *app) print(r report.Report) error {
@@ -159,5 +160,5 @@ func parseSelector(text string) (receipts.Selector, error) {
 
 // typedCommand returns the command line without --db, which may hold a password.
 func typedCommand() []string {
-	return withoutFlags(append([]string{"benchd"}, os.Args[1:]...), "--db")
+	return advice.WithoutFlags(append([]string{"benchd"}, os.Args[1:]...), "--db")
 }

@@ -113,10 +113,37 @@ func TestOneCardThroughTwoBackends(t *testing.T) {
 		}
 	}
 
+	if rows := d.verdicts(0, "delta", "build=vulkan", "build=rocm", "--where", "status=ok"); len(rows) != 1 || len(rows[0].Differs) > 0 {
+		t.Errorf("delta gives %+v", rows)
+	}
+	if launches := decode[[]plannedLaunch](d.run(0, "plan", "s.yaml", "--set", "devices=Vulkan0,auto", "--set", "build=vulkan", "-o", "json")); len(launches) != 1 {
+		t.Errorf("one device has %d launches", len(launches))
+	}
+
 	// On a night without its driver, "auto" does not become the CPU in silence.
 	d.write("vulkan.gone", "")
 	d.run(1, "run", "s.yaml", "--set", "build=vulkan").says("this build cannot use the GPU " + radeon)
 	d.expect("select distinct gpu from receipts where status = 'failed'", radeon)
+}
+
+func TestCardsAreNotTakenForEachOther(t *testing.T) {
+	t.Parallel()
+	const integrated = "AMD Ryzen 9 7950X 16-Core Processor (RADV RAPHAEL_MENDOCINO)"
+	d := newDesk(t)
+	both, other := d.standInBackend("both", "Vulkan0: "+radeon, "Vulkan1: "+integrated), d.standInBackend("other", "Vulkan0: AMD Radeon RX 6600")
+	d.write("s.yaml", fmt.Sprintf("rounds: 1\nbuilds: {both: %s, other: %s}\n", both, other)+quick)
+	if row := d.verdicts(0, "ab", "s.yaml", "build=both", "build=other", "--set", "devices=Vulkan0")[0]; !slices.Equal(row.Differs, []string{"gpu"}) {
+		t.Errorf("two cards under one name give %+v", row)
+	}
+	d.run(0, "run", "s.yaml", "--set", "build=both").says("2 ok")
+	d.standInBackend("both", "Vulkan0: "+integrated)
+	d.run(1, "run", "s.yaml", "--set", "build=both").says("1 ok, 1 failed", "cannot use the GPU "+radeon)
+
+	// Vulkan would not heed the variable, and either of its devices may be the card that is withheld.
+	const rtx = "NVIDIA GeForce RTX 4090"
+	twins, _ := d.withGPUs(false, nvmltest.Usual(rtx), nvmltest.Usual(rtx))
+	d.standInBackend("other", "Vulkan0: "+rtx, "Vulkan1: "+rtx)
+	twins.with("CUDA_VISIBLE_DEVICES=0").run(2, "plan", "s.yaml", "--set", "build=other", "--set", "devices=Vulkan1").says("not among those")
 }
 
 func TestAVulkanBuildOnAnNVIDIACard(t *testing.T) {

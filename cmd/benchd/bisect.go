@@ -31,7 +31,7 @@ After an interruption, the same command goes on where it was.`,
 			if task.Sweep, err = changes.load(args[0]); err != nil {
 				return err
 			}
-			if err := (orchestrator.Contest{Rule: abtest.Rule{MaxRounds: task.MaxRounds}}).Check(); err != nil {
+			if err := (orchestrator.ABOptions{Rule: abtest.Rule{MaxRounds: task.MaxRounds}}).Check(); err != nil {
 				return err
 			}
 			if !cmd.Flags().Changed("margin") {
@@ -50,7 +50,7 @@ After an interruption, the same command goes on where it was.`,
 }
 
 func (a *app) bisect(ctx context.Context, task bisect.Task) (err error) {
-	if task.Bench, err = a.measuringBench(ctx); err != nil {
+	if task.Executor, err = a.measuringExecutor(ctx); err != nil {
 		return err
 	}
 	task.DB = a.db

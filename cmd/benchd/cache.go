@@ -12,6 +12,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/userdirs"
+	"github.com/benchd-dev/benchd/runners/lru"
 	"github.com/benchd-dev/benchd/runners/models/cache"
 )
 
@@ -64,7 +65,7 @@ func (a *app) pruneCacheCommand() *cobra.Command {
 			case !(gb >= 0):
 				return usageErrorf("--size cannot be %v; write a number of gigabytes, such as 50", gb)
 			case all || cmd.Flags().Changed("size"):
-				rule.Size = cache.Bytes(gb)
+				rule.Size = lru.Bytes(gb)
 			}
 			if rule.UnusedSince, err = parseMoment("--unused", unused, time.Now()); err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/benchd-dev/benchd/orchestrator/advice"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -68,7 +69,7 @@ func (a *app) delta(ctx context.Context, query store.DeltaQuery, question report
 		return nil, err
 	}
 	if a.format == report.Text || a.format == report.Markdown {
-		question.Settle, question.CanIgnore = (&settler{db: db, origins: map[string]origin{}}).in(ctx), true
+		question.Settle, question.CanIgnore = advice.Settle(ctx, db), true
 	}
 	return rows, a.print(report.Comparisons(question, rows))
 }

@@ -62,11 +62,11 @@ func (a *app) demo(ctx context.Context) error {
 		return err
 	}
 
-	contest := orchestrator.Contest{
+	abOptions := orchestrator.ABOptions{
 		Base: receipts.Selector{receipts.Is("flash_attn", "off")}, Candidate: receipts.Selector{receipts.Is("flash_attn", "on")},
 		Rule: abtest.Rule{MaxRounds: abtest.DefaultMaxRounds, MarginPct: receipts.DefaultMarginPct}, Budget: demoBudget,
 	}
-	command := []string{"benchd", "ab", s.File, contest.Base.String(), contest.Candidate.String()}
+	command := []string{"benchd", "ab", s.File, abOptions.Base.String(), abOptions.Candidate.String()}
 	for _, set := range [][2]string{{"quant", "Q8_0"}, {"tests", "pp32"}} {
 		command = append(command, "--set", set[0]+"="+set[1])
 		if err := s.Set(set[0], set[1:], ""); err != nil {
@@ -74,7 +74,7 @@ func (a *app) demo(ctx context.Context) error {
 		}
 	}
 	a.step("3/3  An A/B that measures until it knows: is flash attention really faster?")
-	if _, err := a.ab(ctx, s, contest, orchestrator.Options{Command: command}); err != nil {
+	if _, err := a.ab(ctx, s, abOptions, orchestrator.Options{Command: command}); err != nil {
 		return err
 	}
 	a.step("")

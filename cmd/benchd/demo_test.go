@@ -32,7 +32,7 @@ func (d *desk) withPrivateDatabase() (_ *desk, home string) {
 
 func TestDemoFromAnEmptyHome(t *testing.T) {
 	t.Parallel()
-	d, home := newDesk(t).withPrivateDatabase()
+	d, home := newDesk(t).with("GOMAXPROCS=1").withPrivateDatabase()
 	d.run(0, "doctor").says("starts when it is needed", "llama-bench")
 	demo := d.run(0, "demo").says("60 receipts (60 ok)", "quant=Q4_K_M against quant=Q8_0: ", "flash_attn=on against flash_attn=off: ")
 
@@ -67,7 +67,7 @@ func TestDemoFromAnEmptyHome(t *testing.T) {
 
 func TestReceiptsWaitOnDiskWhilePostgresIsAway(t *testing.T) {
 	t.Parallel()
-	d, home := newDesk(t).withPrivateDatabase()
+	d, home := newDesk(t).with("GOMAXPROCS=1").withPrivateDatabase()
 	d.write("s.yaml", `{runner: command, rounds: 3, command: [sh, -c, 'benchd db stop; echo "{\"value\": 1}"']}`)
 	d.run(0, "run", "s.yaml").says("Postgres is not taking receipts", "3 ok")
 	d.run(0, "ls").says("stored 3 receipts that had waited on disk")

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
@@ -148,7 +150,7 @@ func devicesReport(rows []deviceRow) report.Report {
 			name = fmt.Sprintf("%s (%s)", name, report.Count(*row.Cores, "core"))
 		}
 		table.Rows = append(table.Rows, []string{
-			row.Host, device, name, orEmpty(row.UUID), orEmpty(row.Driver), report.Number(row.MemoryGB), report.Number(row.MemoryUsedGB),
+			row.Host, device, name, lo.FromPtr(row.UUID), lo.FromPtr(row.Driver), report.Number(row.MemoryGB), report.Number(row.MemoryUsedGB),
 			report.Number(row.TemperatureC), report.Number(row.PowerLimitW), row.state, row.daemon,
 		})
 	}

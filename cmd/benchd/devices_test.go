@@ -136,9 +136,14 @@ func TestAGPUThatVanishesFailsItsOwnCellsOnly(t *testing.T) {
 func TestOneLaunchPerDeviceAcrossCommands(t *testing.T) {
 	t.Parallel()
 	d, _ := newDesk(t).withGPUs(false, nvmltest.Usual("A"), nvmltest.Usual("B"))
-	d.write("bench", "#!/bin/sh\necho \"+${CUDA_VISIBLE_DEVICES:-cpu}\" >>log\nsleep 0.15\necho \"-${CUDA_VISIBLE_DEVICES:-cpu}\" >>log\necho '{\"value\": 1}'\n")
+	d.write("bench", "#!/bin/sh\necho \"+${CUDA_VISIBLE_DEVICES:-cpu}\" >>log\n"+
+		// The first launch on a GPU ends only once one has begun on the other.
+		"[ -z \"$CUDA_VISIBLE_DEVICES\" ] || [ -e met ] || { until [ $(grep +GPU log | sort -u | wc -l) = 2 ]; do sleep 0.01; done; : >met; }\n"+
+		"sleep 0.05\necho \"-${CUDA_VISIBLE_DEVICES:-cpu}\" >>log\necho '{\"value\": 1}'\n")
 	d.write("s.yaml", "{runner: command, rounds: 5, command: [./bench]}")
-	for _, run := range []*running{d.start("run", "s.yaml"), d.start("run", "s.yaml"), d.start("run", "s.yaml", "--set", "devices=cpu")} {
+	first := d.start("run", "s.yaml")
+	d.until("the GPUs have run side by side", func() bool { _, err := os.Stat(filepath.Join(d.dir, "met")); return err == nil })
+	for _, run := range []*running{first, d.start("run", "s.yaml"), d.start("run", "s.yaml"), d.start("run", "s.yaml", "--set", "devices=cpu")} {
 		run.wait(0)
 	}
 	busy, sideBySide := map[string]bool{}, false
@@ -153,7 +158,7 @@ func TestOneLaunchPerDeviceAcrossCommands(t *testing.T) {
 		}
 		busy[device], sideBySide = true, sideBySide || len(busy) > 0
 	}
-	if got := d.receipts("status=" + string(receipts.OK)); !sideBySide || len(got) != 25 {
+	if got := d.receipts("status=" + string(receipts.OK)); !sideBySide || len(got) != 35 {
 		t.Errorf("%d receipts; GPUs ran side by side: %v", len(got), sideBySide)
 	}
 }

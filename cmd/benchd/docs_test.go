@@ -6,16 +6,39 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	parser "github.com/gpustack/gguf-parser-go"
+
+	"github.com/benchd-dev/benchd/runners/gguf/gguftest"
 )
 
 var fencedBlock = regexp.MustCompile("(?s)```(\\w+)\n(.*?)```")
 
+func TestTheArchitectureNamesFilesThatExist(t *testing.T) {
+	t.Parallel()
+	page, _ := os.ReadFile("../../docs/architecture.md") // without it there are no names
+	names, folder := regexp.MustCompile("`([\\w/]+\\.go)`").FindAllSubmatch(page, -1), ""
+	for _, name := range names {
+		if dir := filepath.Dir(string(name[1])); dir != "." {
+			folder = dir
+		}
+		if _, err := os.Stat(filepath.Join("../..", folder, filepath.Base(string(name[1])))); err != nil {
+			t.Error(err)
+		}
+	}
+	if len(names) < 10 {
+		t.Errorf("it names only %d files", len(names))
+	}
+}
+
 // The manual is read from the top, on a desk that has the files it names.
 func TestTheManualWorksAsTyped(t *testing.T) {
 	t.Parallel()
-	// Threads that spin while they wait for each other crawl beside other tests.
-	d := newDesk(t).with("OMP_WAIT_POLICY=passive")
-	d.tinyModel("model.gguf")
+	// This gives each launch one thread. Several, which wait for each other, crawl beside other tests.
+	d := newDesk(t).with("GOMAXPROCS=1")
+	// With the default tests and no budget, an A/B of any larger model takes minutes on a small machine.
+	gguftest.Llama(gguftest.Shape{Layers: 1, Heads: 2, KVHeads: 1, HeadLength: 32, Hidden: 64, FeedForward: 64, Vocabulary: 512, Matrices: parser.GGMLTypeQ8_0}).
+		Write(t, filepath.Join(d.dir, "model.gguf"))
 	for name, build := range map[string]string{"old": "6441", "new": "9222"} {
 		if err := os.Symlink(llama(t, build), filepath.Join(d.dir, name)); err != nil {
 			t.Fatal(err)
@@ -33,8 +56,7 @@ func TestTheManualWorksAsTyped(t *testing.T) {
 			case language == "yaml" && strings.HasPrefix(text, "# "):
 				d.write(strings.Fields(text)[1], text)
 			case language == "sh" && strings.HasPrefix(text, "benchd "):
-				// With the default tests and no budget, an A/B takes minutes on a small machine.
-				d.shell(strings.Replace(text, "ab -m model.gguf", "ab --max-rounds 1 --set repetitions=1 --set tests=pp8 -m model.gguf", 1))
+				d.shell(text)
 				ran++
 			case language == "sql":
 				for query := range strings.Lines(text) {

@@ -145,9 +145,9 @@ func (a *app) presentGPUs(ctx context.Context, builds, names []string) (gpus []f
 		}
 		gpus = append(gpus, fitGPU{Index: i, Name: &gpu.Name, FreeGB: *free, device: gpu.Device})
 		if gpu.UUID != "" {
-			gpus[i].Index = gpu.Index
+			gpus[i].Index, gpus[i].device = gpu.Index, cmp.Or(gpu.Device, catalog.DeviceOf(ctx, gpu))
 		}
-		if at := slices.IndexFunc(host.InCUDAOrder(), func(card devices.GPU) bool { return card.UUID == gpu.UUID }); len(names) > 0 && gpu.Device == "" {
+		if at := slices.IndexFunc(host.InCUDAOrder(), func(card devices.GPU) bool { return card.UUID == gpu.UUID }); len(names) > 0 && gpus[i].device == "" {
 			gpus[i].device = fmt.Sprint("CUDA", at)
 		}
 	}

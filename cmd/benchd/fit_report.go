@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts/report"
 )
 
@@ -92,7 +94,7 @@ func (f *fitAnswer) report() report.Report {
 		})
 	}
 	for _, gpu := range f.GPUs {
-		row(strings.TrimSpace(fmt.Sprintf("GPU %d %s", gpu.Index, orEmpty(gpu.Name))), gpu.Layers, gpu.fitVRAM, shortGB(gpu.FreeGB))
+		row(strings.TrimSpace(fmt.Sprintf("GPU %d %s", gpu.Index, lo.FromPtr(gpu.Name))), gpu.Layers, gpu.fitVRAM, shortGB(gpu.FreeGB))
 	}
 	row("host", f.TotalLayers-f.RecommendedLayers, fitVRAM(f.fitHost), "")
 	return report.Report{

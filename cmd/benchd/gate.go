@@ -8,11 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
-	"github.com/benchd-dev/benchd/receipts/suggest"
 )
 
 // verdictFlags are those of the commands that give verdicts.
@@ -28,17 +29,9 @@ func (f *verdictFlags) register(cmd *cobra.Command) {
 }
 
 // check runs before any measuring: a slip in a gate would let everything through.
-func (f *verdictFlags) check() error {
-	var known []string
-	for _, verdict := range receipts.Verdicts() {
-		known = append(known, string(verdict))
-	}
-	for i, name := range f.failOn {
-		if f.failOn[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(known, f.failOn[i]) {
-			return usageErrorf("--fail-on %s is no verdict; %s", name, suggest.Hint(name, known))
-		}
-	}
-	return nil
+func (f *verdictFlags) check() (err error) {
+	f.failOn, err = among("--fail-on", f.failOn, lo.Map(receipts.Verdicts(), func(v receipts.Verdict, _ int) string { return string(v) }))
+	return err
 }
 
 func (f *verdictFlags) gate(rows []receipts.Comparison) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,6 +19,40 @@ var barred = map[string][]string{
 	"kernels":        {module + "receipts/store", "github.com/jackc/"},
 	"receipts/stats": {module + "receipts/store", "net", "database/sql"},
 	"cmd/benchd":     {"testing"},
+}
+
+// The planner and the sweep's reader reach a runner only through runners.Kind.
+var (
+	knowNoRunner = []string{module + "orchestrator", module + "orchestrator/sweep"}
+	// sharedByRunners are the packages of runners/ that are none.
+	sharedByRunners = []string{"filehash", "gguf", "gpuname", "llama", "lru", "models", "process"}
+)
+
+// owners maps each folder to the tables and functions of benchd_private that only it may name.
+var owners = map[string][]string{
+	"orchestrator/queue":      {"daemons", "live_daemons", "jobs", "ticks", "river_job"},
+	"orchestrator/tracking":   {"alerts", "alert_series", "alert_events", "deliveries", "bisections"},
+	"orchestrator/web/access": {"tokens"},
+}
+
+func TestTablesAreQueriedByTheirOwnersAlone(t *testing.T) {
+	t.Parallel()
+	found, err := exec.Command("grep", "-roE", "--include=*.go", "--exclude=*_test.go", `benchd_private\.[a-z_]+`, "../../cmd", "../../orchestrator", "../../receipts").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(found)) {
+		file, table, _ := strings.Cut(strings.TrimSpace(line), ":benchd_private.")
+		owner, folder := "receipts/store", strings.TrimPrefix(filepath.Dir(file), "../../")
+		for other, tables := range owners {
+			if slices.Contains(tables, table) {
+				owner = other
+			}
+		}
+		if folder != owner && folder != owner+"/backup" {
+			t.Errorf("%s names %s, which belongs to %s", file, table, owner)
+		}
+	}
 }
 
 func TestImportsPointOneWay(t *testing.T) {
@@ -48,6 +83,9 @@ func TestImportsPointOneWay(t *testing.T) {
 			}
 			if path == module+"receipts" && strings.Contains(strings.Split(dependency, "/")[0], ".") {
 				t.Errorf("the public package imports %s, and may use only the standard library", dependency)
+			}
+			if inner, ok := strings.CutPrefix(dependency, module+"runners/"); ok && slices.Contains(knowNoRunner, path) && !slices.Contains(sharedByRunners, strings.Split(inner, "/")[0]) {
+				t.Errorf("%s reaches the runner %s", path, inner)
 			}
 			for folder, targets := range barred {
 				if within(path, module+folder) && slices.ContainsFunc(targets, func(target string) bool { return within(dependency, target) }) {

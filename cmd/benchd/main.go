@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	_ "github.com/benchd-dev/benchd/runners/all"
+
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/store"

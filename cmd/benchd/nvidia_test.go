@@ -78,7 +78,7 @@ func TestAChangeOfClocksIsNoThrottling(t *testing.T) {
 	d.run(0, "run", "s.yaml")
 	d.expect("select status, observations->'min_clock_mhz', observations->'throttled' from receipts", "ok,1900,")
 	driver.Set(0, "reasons", "0x8")
-	d.write("bench", "#!/bin/sh\nsleep 0.3; echo '{\"value\": 1}'")
+	d.write("bench", "#!/bin/sh\nsleep 0.8; echo '{\"value\": 1}'")
 	d.run(0, "run", "s.yaml").says("throttled (hardware slowdown)")
 }
 

@@ -29,15 +29,15 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			bench, err := a.bench()
+			executor, err := a.executor()
 			if err != nil {
 				return err
 			}
-			plan, err := bench.Plan(cmd.Context(), s)
+			plan, err := executor.Plan(cmd.Context(), s)
 			if err != nil {
 				return err
 			}
-			return a.print(planReport(s, plan, plan.ExpectedTime(a.pastTimes(cmd.Context(), s, bench.Host.Name))))
+			return a.print(planReport(s, plan, plan.ExpectedTime(a.pastTimes(cmd.Context(), s, executor.Host.Name))))
 		},
 	}
 	flags.register(cmd)
@@ -83,7 +83,7 @@ func planReport(s *sweep.Sweep, plan *orchestrator.Plan, round time.Duration) re
 	warned := map[string]bool{}
 	for _, l := range plan.Launches {
 		p := plannedLaunch{
-			Label: l.Label, Device: l.Placement.String(), Tests: append([]string{}, l.Tests...), Conditions: l.Cell.Conditions.With(l.Conditions),
+			Label: l.Label, Device: l.Placement.String(), Tests: append([]string{}, l.Tests()...), Conditions: l.Cell.Conditions.With(l.Conditions),
 			Command: l.Argv, Env: l.Variables(), Status: receipts.OK, Reason: cmp.Or(l.Fault, l.Skip, l.Invalid),
 			Pending: append([]string{}, l.Pending...), Warnings: append([]string{}, l.Warnings...), Observations: map[string]any{},
 		}
@@ -110,7 +110,7 @@ func planReport(s *sweep.Sweep, plan *orchestrator.Plan, round time.Duration) re
 			commands = append(commands, line)
 		}
 		launches = append(launches, p)
-		table.Rows = append(table.Rows, []string{p.Label, p.Device, strings.Join(l.Tests, " "), plannedLayers(l), plannedMemory(l), outlook, line})
+		table.Rows = append(table.Rows, []string{p.Label, p.Device, strings.Join(l.Tests(), " "), plannedLayers(l), plannedMemory(l), outlook, line})
 	}
 
 	r := report.OfTable(table, launches)
@@ -150,7 +150,7 @@ func plannedMemory(l *orchestrator.Launch) string {
 	return ""
 }
 
-func scoringNotes(s *sweep.Sweep, scorings []*orchestrator.Scoring) (notes []string) {
+func scoringNotes(s *sweep.Sweep, scorings []*orchestrator.Launch) (notes []string) {
 	if len(scorings) == 0 {
 		return nil
 	}

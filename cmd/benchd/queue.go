@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator/queue"
@@ -60,7 +62,7 @@ func queueReport(jobs []queue.Job) report.Report {
 	for _, job := range jobs {
 		table.Rows = append(table.Rows, []string{
 			job.Run, job.Sweep, job.Kind, job.Host, job.SubmittedAt.Local().Format(time.DateTime), job.SubmittedBy, string(job.State),
-			cmp.Or(orEmpty(job.Error), orEmpty(job.Progress)),
+			cmp.Or(lo.FromPtr(job.Error), lo.FromPtr(job.Progress)),
 		})
 	}
 	return report.OfTable(table, append([]queue.Job{}, jobs...))

@@ -140,7 +140,7 @@ func commandsAndFlags(command *cobra.Command) string {
 }
 
 func routes(t *testing.T) string {
-	document, err := os.ReadFile("../../orchestrator/web/api/openapi.yaml")
+	document, err := os.ReadFile("../../orchestrator/web/internal/api/openapi.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

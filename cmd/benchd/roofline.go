@@ -79,7 +79,7 @@ func rooflineSweep(args []string, changes *sweepFlags) (*sweep.Sweep, error) {
 			return nil, usageErrorf("%s is no sweep file; write --set %[1]s", args[0])
 		}
 		s, err := changes.load(args[0])
-		if err == nil && s.Runner != cuda.Name {
+		if err == nil && s.Runner.Name != cuda.Name {
 			err = s.ErrorAt("runner", errors.New(`a roofline takes a sweep with "runner: cuda"; for llama-bench's receipts, leave the sweep out and choose them with --where`))
 		}
 		return s, err

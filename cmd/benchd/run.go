@@ -58,12 +58,12 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 func (a *app) run(ctx context.Context, s *sweep.Sweep, options orchestrator.Options) (orchestrator.Outcome, error) {
-	bench, err := a.measuringBench(ctx)
+	executor, err := a.measuringExecutor(ctx)
 	if err != nil {
 		return orchestrator.Outcome{}, err
 	}
-	bench.Earlier = a.db.Matching
-	outcome, err := bench.Run(ctx, s, options)
+	executor.Earlier = a.db.Matching
+	outcome, err := executor.Run(ctx, s, options)
 	if outcome.Run.ID == "" {
 		return outcome, err
 	}

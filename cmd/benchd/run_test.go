@@ -270,3 +270,17 @@ func TestARunOutlivesTheReaderOfItsProgress(t *testing.T) {
 	d.shell("benchd run s.yaml 2>&1 | head -1")
 	d.expect("select state, n_ok from runs", "finished,30")
 }
+
+func TestARowThatACommandDropsIsAFailedReceipt(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	// As llama-batched-bench does, it leaves out its last row now and then, and exits with 0.
+	d.write("bench", `#!/bin/sh
+echo >>count; n=$(wc -l <count)
+echo '{"test": "pp", "value": 1, "conditions": {"batch": "1"}}'
+[ $n = 1 ] || [ $n = 3 ] || echo '{"test": "pp", "value": 2, "conditions": {"batch": "2"}}'
+echo '{"test": "seeded", "value": 3, "conditions": {"seed": "'$n'"}}'`)
+	d.write("s.yaml", "{runner: command, rounds: 4, command: [./bench]}")
+	d.run(1, "run", "s.yaml").says("10 ok, 2 failed", "left out this result")
+	d.expect("select round, test, conditions->>'batch' from receipts where status = 'failed' order by 1", "1,pp,2 3,pp,2")
+}

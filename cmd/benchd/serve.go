@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/benchd-dev/benchd/orchestrator/advice"
 	"github.com/benchd-dev/benchd/orchestrator/daemon"
 	"github.com/benchd-dev/benchd/orchestrator/web"
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
-	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/spool"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -84,9 +84,7 @@ func (a *app) serve(ctx context.Context, paths []string, site web.Config) error 
 	}
 
 	site.Probes, site.Log, site.Version = d.Handler(), log, version()
-	site.Settle = func(ctx context.Context, db *store.Store) func(receipts.Comparison) ([]string, string) {
-		return (&settler{db: db, origins: map[string]origin{}}).in(ctx)
-	}
+	site.Settle = advice.Settle
 	site.WriteToken, site.ReadToken = os.Getenv("BENCHD_TOKEN"), os.Getenv("BENCHD_READ_TOKEN")
 	if server, err = web.New(site); err != nil {
 		return usageErrorf("%s", err)

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator"
@@ -19,7 +21,7 @@ import (
 
 func (a *app) submitCommand() *cobra.Command {
 	var run runFlags
-	var ab contestFlags
+	var ab abFlags
 	var submission queue.Submission
 	var server serverFlag
 	var wait, cancelOnInterrupt bool
@@ -41,7 +43,7 @@ With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
 			if cmd.Flags().Changed("rounds") {
 				request.Sets = append(request.Sets, "rounds="+strconv.Itoa(run.rounds))
 			}
-			contest, err := ab.contest(args[1:])
+			abOptions, err := ab.options(args[1:])
 			isAB := ab.self || len(args) > 1
 			switch {
 			case err != nil:
@@ -55,7 +57,7 @@ With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
 			case cancelOnInterrupt && !wait:
 				return usageErrorf("--cancel-on-interrupt goes with --wait")
 			case isAB:
-				request.AB = queue.ABOf(contest)
+				request.AB = queue.ABOf(abOptions)
 			}
 			q, err := a.dispatcher(cmd.Context(), server)
 			if err != nil {
@@ -68,7 +70,7 @@ With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
 			if err != nil || !wait {
 				return err
 			}
-			return a.reportJob(cmd.Context(), q, job, contest, &ab.verdictFlags)
+			return a.reportJob(cmd.Context(), q, job, abOptions, &ab.verdictFlags)
 		},
 	}
 	run.register(cmd)
@@ -121,7 +123,7 @@ func (a *app) await(ctx context.Context, q dispatcher, job queue.Job) (queue.Job
 		}
 		status := away
 		if err == nil {
-			job, status = current, string(current.State)+" "+orEmpty(current.Progress)
+			job, status = current, string(current.State)+" "+lo.FromPtr(current.Progress)
 		}
 		if status != shown && ctx.Err() == nil {
 			shown = status
@@ -145,13 +147,13 @@ func abandon(ctx context.Context, q dispatcher, run string, cancel bool) error {
 	return fmt.Errorf("interrupted; run %s is cancelled", run)
 }
 
-func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, contest orchestrator.Contest, verdicts *verdictFlags) error {
+func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, abOptions orchestrator.ABOptions, verdicts *verdictFlags) error {
 	if job.State == queue.Refused {
-		return usageErrorf("%s refused the run: %s", job.Host, orEmpty(job.Error))
+		return usageErrorf("%s refused the run: %s", job.Host, lo.FromPtr(job.Error))
 	}
 	var stopped error
 	if job.State != queue.Finished {
-		stopped = errors.New(cmp.Or(orEmpty(job.Error), "the run was cancelled"))
+		stopped = errors.New(cmp.Or(lo.FromPtr(job.Error), "the run was cancelled"))
 	}
 	run, err := q.Run(ctx, job.Run)
 	if err != nil {
@@ -168,13 +170,6 @@ func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, contes
 	if outcome.Comparisons, err = q.Findings(ctx, job.Run); err != nil {
 		return err
 	}
-	err = a.reportAB(contest, outcome, stopped)
+	err = a.reportAB(abOptions, outcome, stopped)
 	return cmp.Or(verdicts.gate(outcome.Comparisons), err)
-}
-
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
 }

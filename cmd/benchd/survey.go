@@ -66,12 +66,12 @@ func (s *survey) run(ctx context.Context, paths []string) error {
 	if err != nil {
 		return err
 	}
-	bench, err := s.bench()
+	executor, err := s.executor()
 	if err != nil {
 		return err
 	}
-	s.section(devicesReport(localRows(ctx, bench.Host)))
-	target, err := oneGPU(ctx, bench.Host, s.device)
+	s.section(devicesReport(localRows(ctx, executor.Host)))
+	target, err := oneGPU(ctx, executor.Host, s.device)
 	if err != nil {
 		return err
 	}
@@ -80,11 +80,11 @@ func (s *survey) run(ctx context.Context, paths []string) error {
 		return usageErrorf("the receipts cannot be written (%s); name another file with --out", err)
 	}
 	defer file.close()
-	bench.Store = file
+	executor.Store = file
 	if err := s.check(ctx, check, target); err != nil {
 		return err
 	}
-	all := s.measure(ctx, bench, sweeps, target)
+	all := s.measure(ctx, executor, sweeps, target)
 	r := goalsReport(cuda.Goals(all), target.GPUs[0].Name)
 	r.Notes = append(r.Notes, fmt.Sprintf("%s in %s; store them with: %s", report.Count(len(all), "receipt"), s.out, report.Shell("benchd", "import", s.out)))
 	return errors.Join(append(s.shortfalls, s.print(r))...)
@@ -96,7 +96,7 @@ func (s *survey) load(paths []string) (sweeps []*sweep.Sweep, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if loaded.Runner != cuda.Name {
+		if loaded.Runner.Name != cuda.Name {
 			return nil, loaded.ErrorAt("runner", errors.New(`a survey runs sweeps with "runner: cuda"; give this one to "benchd run"`))
 		}
 		sweeps = append(sweeps, loaded)
@@ -125,7 +125,7 @@ func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Pla
 	return nil
 }
 
-func (s *survey) measure(ctx context.Context, bench *orchestrator.Bench, sweeps []*sweep.Sweep, target devices.Placement) (all []receipts.Receipt) {
+func (s *survey) measure(ctx context.Context, executor *orchestrator.Executor, sweeps []*sweep.Sweep, target devices.Placement) (all []receipts.Receipt) {
 	unusable := map[string]error{}
 	for _, next := range sweeps {
 		next.Devices = [][]string{target.Entry()}
@@ -142,7 +142,7 @@ func (s *survey) measure(ctx context.Context, bench *orchestrator.Bench, sweeps 
 			s.shortfalls = append(s.shortfalls, fmt.Errorf("%s was not run", next.Name))
 			continue
 		}
-		outcome, err := bench.Run(ctx, next, orchestrator.Options{Command: typedCommand()})
+		outcome, err := executor.Run(ctx, next, orchestrator.Options{Command: typedCommand()})
 		if outcome.Run.ID != "" {
 			s.section(report.Summary(outcome.Run, outcome.Receipts))
 		}

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/devices/nvmltest"
 	"github.com/benchd-dev/benchd/receipts"
 )
@@ -127,7 +129,7 @@ func TestTheDaemonSuspectsConfirmsBisectsAndNotifiesOnce(t *testing.T) {
 	restarted := d.serve("nightly.yaml")
 	d.execute(d.url, "update benchd_private.deliveries set next_try_at = now()")
 	alert := box.only(d)
-	if alert.State != receipts.AlertConfirmed || orEmpty(alert.Commit) != d.commit("c41") || alert.Evidence[0].Verdict != receipts.Slower ||
+	if alert.State != receipts.AlertConfirmed || lo.FromPtr(alert.Commit) != d.commit("c41") || alert.Evidence[0].Verdict != receipts.Slower ||
 		!strings.Contains(alert.Summary, `"change 41"`) {
 		t.Errorf("the alert is %+v", alert)
 	}
@@ -169,7 +171,7 @@ func TestAStepThatADriverMadeNamesItAndBlamesNoCommit(t *testing.T) {
 		d.night(daemon)
 	}
 	alert := box.only(d)
-	if orEmpty((*string)(alert.Blame)) != "machine" || alert.Commit != nil || len(alert.Changed) != 1 || !strings.Contains(alert.Summary, "driver 580.10 → 590.20") {
+	if lo.FromPtr((*string)(alert.Blame)) != "machine" || alert.Commit != nil || len(alert.Changed) != 1 || !strings.Contains(alert.Summary, "driver 580.10 → 590.20") {
 		t.Errorf("the alert is %+v", alert)
 	}
 	d.expect("select kind from queue where submitted_by = 'benchd'", "confirmation")
@@ -222,8 +224,8 @@ func TestAnInterruptedBisectionGoesOnWhereItWas(t *testing.T) {
 		d.until("it is under way", func() bool { return len(d.read("launches")) > launches+20 })
 		search.signal(signal).wait(-1)
 	}
-	outcome := decode[receipts.Bisection](d.run(0, "bisect", "nightly.yaml", "c3", "main", "-o", "json").says("taking up the search"))
-	if last := outcome.Probes[len(outcome.Probes)-1]; orEmpty(outcome.Commit) != d.commit("c41") || last.Base != d.commit("c40") {
+	outcome := decode[receipts.Bisection](d.run(0, "bisect", "nightly.yaml", "c3", "main", "-o", "json").says("resuming the search"))
+	if last := outcome.Probes[len(outcome.Probes)-1]; lo.FromPtr(outcome.Commit) != d.commit("c41") || last.Base != d.commit("c40") {
 		t.Errorf("the outcome is %+v", outcome)
 	}
 	// Only the two launches that were cut short are made twice.

@@ -94,10 +94,10 @@ func (r *row) obstacle() receipts.Verdict {
 		return receipts.Unmatched
 	case len(r.candidate.ok) == 0, r.candidate.failures() >= failuresToGiveUp+2*r.base.failures():
 		return receipts.CandidateFailed
-	case len(r.base.drifted)+len(r.candidate.drifted)+len(r.unlike) > 0:
-		return receipts.Confounded
 	case r.notPositive && *r.base.median() > 0 && *r.candidate.median() <= 0 && r.base.ok[0].Better == receipts.Higher:
 		return receipts.CandidateFailed
+	case len(r.base.drifted)+len(r.candidate.drifted)+len(r.unlike) > 0:
+		return receipts.Confounded
 	case r.notPositive:
 		return receipts.Inconclusive
 	}

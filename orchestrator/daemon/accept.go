@@ -15,10 +15,10 @@ import (
 
 // An order is a job in terms of this host's own files and devices.
 type order struct {
-	request queue.Request
-	sweep   *sweep.Sweep
-	contest *orchestrator.Contest
-	targets []devices.Target
+	request   queue.Request
+	sweep     *sweep.Sweep
+	abOptions *orchestrator.ABOptions
+	targets   []devices.Target
 }
 
 // accept is the guard between the database and this host: a job names a sweep
@@ -41,12 +41,12 @@ func (d *Daemon) accept(ctx context.Context, queued queue.Job, host *devices.Hos
 	if len(served.Devices) == 0 {
 		return o, cmp.Or(missing, errors.New("its devices are no longer the sweep's"))
 	}
-	if o.sweep, o.contest, err = o.request.Apply(served); err != nil {
+	if o.sweep, o.abOptions, err = o.request.Apply(served); err != nil {
 		return o, err
 	}
 	sides := [2]*sweep.Sweep{o.sweep, o.sweep}
-	if o.contest != nil {
-		sides, _ = o.contest.Sides(o.sweep) // Apply has checked them
+	if o.abOptions != nil {
+		sides, _ = o.abOptions.Sides(o.sweep) // Apply has checked them
 	}
 	for _, side := range sides {
 		targets, err := catalog.Select(ctx, side.Devices)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/devices"
-	"github.com/benchd-dev/benchd/orchestrator/kept"
+	"github.com/benchd-dev/benchd/orchestrator/internal/builds"
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/orchestrator/tracking/webhook"
@@ -46,7 +46,7 @@ type Config struct {
 type Daemon struct {
 	Config
 	started time.Time
-	shelf   *shelf
+	sweeps  *sweepFiles
 	host    atomic.Pointer[devices.Host]
 	turns   turns
 	// wake has the loop look at the queue before its next beat.
@@ -84,13 +84,13 @@ type Daemon struct {
 // New reads the sweep files. Some may be broken, but not all.
 func New(config Config) (*Daemon, error) {
 	d := &Daemon{
-		Config: config, started: time.Now(), shelf: &shelf{paths: config.Paths, log: config.Log},
+		Config: config, started: time.Now(), sweeps: &sweepFiles{paths: config.Paths, log: config.Log},
 		wake: make(chan struct{}, 1), jobEnded: make(chan struct{}, 1),
 		jobs: map[string]*job{}, due: map[string]time.Time{}, schedules: map[string]string{},
 	}
 	var faults [2]error
 	d.hooks, faults[0] = webhook.FromEnvironment()
-	_, faults[1] = kept.Limit()
+	_, faults[1] = builds.Limit()
 	if err := errors.Join(faults[:]...); err != nil {
 		return nil, &sweep.Error{Message: err.Error()}
 	}
@@ -99,11 +99,11 @@ func New(config Config) (*Daemon, error) {
 		return nil, err
 	}
 	d.host.Store(orchestrator.Discover(d.Home))
-	return d, d.shelf.open()
+	return d, d.sweeps.open()
 }
 
 // Run serves until ctx ends. Runs that are under way then stay open, and the
-// next daemon with this home takes them up at the launch that was cut short.
+// next daemon with this home resumes them at the launch that was cut short.
 func (d *Daemon) Run(ctx context.Context) error {
 	host := d.host.Load()
 	d.presences = presenceDir(d.Home, host.Name)
@@ -112,7 +112,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 		return err
 	}
 	defer presence.Close()
-	d.Log.Info("starting", "host", host.Name, "gpus", len(host.Granted()), "sweeps", len(d.shelf.all()), "daemon", presence.id)
+	d.Log.Info("starting", "host", host.Name, "gpus", len(host.Granted()), "sweeps", len(d.sweeps.all()), "daemon", presence.id)
 	for _, warning := range append(host.Warnings, host.NoGPUs) {
 		if warning != "" {
 			d.Log.Warn(warning)
@@ -130,7 +130,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	ticker := time.NewTicker(beatInterval)
 	defer ticker.Stop()
 	for reread := false; ctx.Err() == nil; {
-		if changed := d.shelf.refresh(reread); d.findGPUs() || changed {
+		if changed := d.sweeps.refresh(reread); d.findGPUs() || changed {
 			d.published = false
 			clear(d.due)
 		}
@@ -160,7 +160,7 @@ func (d *Daemon) beat(ctx context.Context, identity queue.Identity) error {
 	}
 	var offer queue.Offer
 	if !d.published {
-		offer = d.shelf.offer(ctx, d.host.Load())
+		offer = d.sweeps.offer(ctx, d.host.Load())
 	}
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()

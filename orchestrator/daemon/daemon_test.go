@@ -15,6 +15,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts/spool"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
+	_ "github.com/benchd-dev/benchd/runners/all"
 )
 
 func TestMain(m *testing.M) { os.Exit(storetest.Main(m)) }

@@ -91,7 +91,7 @@ func (d *Daemon) work(delivery context.Context, run string) {
 	state := queue.Finished
 	switch _, refused := errors.AsType[refusal](err); {
 	case errors.Is(err, orchestrator.ErrSuspended):
-		j.log.Info("run set aside")
+		j.log.Info("run suspended")
 		return
 	case errors.Is(err, errCancelled):
 		state, err = queue.Cancelled, nil
@@ -192,15 +192,15 @@ func (d *Daemon) execute(ctx context.Context, j *job) (err error) {
 		return err
 	}
 	j.log.Info("run started", "sweep", queued.Sweep, "kind", queued.Kind, "receipts_so_far", len(options.Stored))
-	bench := &orchestrator.Bench{Home: d.Home, Host: host, Store: patientSaver{d, j}, Observer: j, Earlier: d.db.Matching, KeepsBuilds: true}
+	executor := &orchestrator.Executor{Home: d.Home, Host: host, Store: patientSaver{d, j}, Observer: j, Earlier: d.db.Matching, KeepsBuilds: true}
 	if order.request.Bisect != nil {
-		return d.bisect(ctx, bench, order, options)
+		return d.bisect(ctx, executor, order, options)
 	}
 	var outcome orchestrator.ABOutcome
-	if order.contest == nil {
-		outcome.Outcome, err = bench.Run(ctx, order.sweep, options)
+	if order.abOptions == nil {
+		outcome.Outcome, err = executor.Run(ctx, order.sweep, options)
 	} else {
-		outcome, err = bench.AB(ctx, order.sweep, *order.contest, options)
+		outcome, err = executor.AB(ctx, order.sweep, *order.abOptions, options)
 	}
 	if _, badRequest := errors.AsType[*sweep.Error](err); badRequest && queued.Tick == nil {
 		err = refusal{err}

@@ -12,7 +12,7 @@ import (
 	"github.com/benchd-dev/benchd/runners/filehash"
 )
 
-// A run is taken up again with the file that it began with, so that it does not
+// A run is resumed with the file that it began with, so that it does not
 // mix two versions. The copy is kept in the home: the one in the database could
 // have been written by anybody.
 
@@ -34,7 +34,7 @@ func (d *Daemon) keepOriginal(run string, s *sweep.Sweep) error {
 // sweepFor returns nil if the daemon has no such sweep.
 func (d *Daemon) sweepFor(run, name string, started bool) *sweep.Sweep {
 	if !started {
-		return d.shelf.all()[name]
+		return d.sweeps.all()[name]
 	}
 	var original queue.Served
 	if content, err := os.ReadFile(d.originalPath(run)); err == nil && json.Unmarshal(content, &original) == nil {
@@ -42,5 +42,5 @@ func (d *Daemon) sweepFor(run, name string, started bool) *sweep.Sweep {
 			return s
 		}
 	}
-	return d.shelf.all()[name]
+	return d.sweeps.all()[name]
 }

@@ -15,7 +15,7 @@ const lookAgain = time.Hour
 const noDevice = "none"
 
 func (d *Daemon) fireTicks(ctx context.Context, now time.Time) error {
-	sweeps := d.shelf.all()
+	sweeps := d.sweeps.all()
 	// Were a schedule's record kept, bringing it back would look like a missed tick.
 	for name, text := range d.schedules {
 		if s := sweeps[name]; s == nil || s.Schedule == nil || s.Schedule.Text != text {

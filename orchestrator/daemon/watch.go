@@ -60,7 +60,7 @@ func (d *Daemon) check(ctx context.Context) error {
 	}
 	for message, ids := range map[string][]int64{"alert raised": result.Raised, "alert closed": result.Closed} {
 		for _, id := range ids {
-			if alert, err := d.db.Alert(ctx, id); err == nil {
+			if alert, err := tracking.Alert(ctx, d.db, id); err == nil {
 				d.Log.Info(message, "alert", id, "kind", alert.Kind, "summary", alert.Summary)
 			}
 		}
@@ -80,10 +80,10 @@ func (d *Daemon) notify(ctx context.Context) error {
 	return err
 }
 
-func (d *Daemon) bisect(ctx context.Context, bench *orchestrator.Bench, o order, options orchestrator.Options) error {
+func (d *Daemon) bisect(ctx context.Context, executor *orchestrator.Executor, o order, options orchestrator.Options) error {
 	asked := o.request.Bisect
 	_, err := bisect.Task{
-		Bench: bench, DB: d.db, Sweep: o.sweep, Good: asked.Good, Bad: asked.Bad, MarginPct: asked.MarginPct, MaxRounds: asked.MaxRounds, Options: options,
+		Executor: executor, DB: d.db, Sweep: o.sweep, Good: asked.Good, Bad: asked.Bad, MarginPct: asked.MarginPct, MaxRounds: asked.MaxRounds, Options: options,
 		Persist: persist,
 	}.Run(ctx)
 	return cmp.Or(context.Cause(ctx), err)

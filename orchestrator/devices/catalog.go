@@ -69,8 +69,8 @@ func (h *Host) identified(listed GPU) GPU {
 	case len(all) == 1:
 		card = all[0]
 	default:
-		// Vulkan does not heed CUDA_VISIBLE_DEVICES.
-		listed.Granted = len(all) == 0 || len(granted) > 0
+		// Vulkan does not heed CUDA_VISIBLE_DEVICES, and this may be any of them.
+		listed.Granted = len(granted) == len(all)
 		return listed
 	}
 	card.Device, card.ListedFreeGB = listed.Device, listed.ListedFreeGB
@@ -111,6 +111,8 @@ func (c *Catalog) NoGPUs(ctx context.Context) string {
 		switch listing := c.listing(ctx, build); {
 		case slices.ContainsFunc(listing.GPUs, func(gpu GPU) bool { return gpu.Software }):
 			why = ", and llama-bench lists only a software device, which has to be named"
+		case build.Pending && listing.Fault != "":
+			return c.host.NoGPUs + ", and other GPUs are known only once llama-bench is built"
 		case listing.Fault != "":
 			return c.host.NoGPUs + ", and llama-bench cannot list other GPUs (" + listing.Fault + ")"
 		case why == "":
@@ -126,4 +128,14 @@ func (c *Catalog) auto(ctx context.Context) []GPU {
 		return granted
 	}
 	return eachCardOnce(slices.DeleteFunc(c.listed(ctx, false), func(gpu GPU) bool { return gpu.Software || !gpu.Granted }))
+}
+
+// DeviceOf returns what the builds call one of NVML's GPUs, or "" if they reach it through CUDA.
+func (c *Catalog) DeviceOf(ctx context.Context, gpu GPU) string {
+	for _, build := range c.builds {
+		if placed := c.Place(ctx, Target{GPUs: []GPU{gpu}}, build); !placed.GPUs[0].throughCUDA() {
+			return placed.Names[0]
+		}
+	}
+	return ""
 }

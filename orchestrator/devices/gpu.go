@@ -3,6 +3,7 @@ package devices
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"path"
 	"strconv"
 	"strings"
@@ -66,15 +67,19 @@ func countTwins(gpus []GPU) {
 // isCard reports whether the two are one card. A build lists no UUIDs, so cards
 // of one model are taken to come in the same order under every backend.
 func (g GPU) isCard(other GPU) bool {
+	sameBackend := gpuname.Backend(g.Device) == gpuname.Backend(other.Device)
 	switch {
 	case g.UUID != "" && other.UUID != "":
 		return g.UUID == other.UUID
 	case g.Name == "" || other.Name == "":
 		return g.Device != "" && g.Device == other.Device
-	case gpuname.Model(g.Name) == gpuname.Model(other.Name):
+	case gpuname.Model(g.Name) == gpuname.Model(other.Name) && (sameBackend || gpuname.HasModel(g.Name)):
 		return g.position == other.position
+	case sameBackend || !gpuname.MayBeSame(g.Name, other.Name):
+		return false
 	}
-	return g.sole && other.sole && gpuname.Backend(g.Device) != gpuname.Backend(other.Device) && gpuname.MayBeSame(g.Name, other.Name)
+	// A name without a model may be any card of its maker's. Among several, the memory tells.
+	return g.sole && other.sole || g.MemoryGB != nil && other.MemoryGB != nil && math.Abs(*g.MemoryGB / *other.MemoryGB - 1) < 0.02 && g.position == other.position
 }
 
 // id is the name that selects this GPU again. Where it can, it outlasts a reordering.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/runners/gpuname"
 )
 
@@ -32,7 +34,7 @@ func (h *Host) Inventory(ctx context.Context, catalogs ...*Catalog) (all []Devic
 	for _, gpu := range h.GPUs {
 		all = append(all, Device{
 			Kind: "gpu", Host: h.Name, Index: &gpu.Index, Device: gpu.String(), Name: gpu.Name, UUID: &gpu.UUID, ComputeCapability: gpu.ComputeCapability,
-			MemoryGB: gpu.MemoryGB, Driver: unlessEmpty(h.Driver), CUDA: unlessEmpty(h.CUDA), Granted: gpu.Granted,
+			MemoryGB: gpu.MemoryGB, Driver: lo.EmptyableToPtr(h.Driver), CUDA: lo.EmptyableToPtr(h.CUDA), Granted: gpu.Granted,
 		})
 	}
 	for _, c := range catalogs {
@@ -60,11 +62,4 @@ func (c *Catalog) Listed(ctx context.Context, build Build) Listing {
 		}
 	}
 	return c.listing(ctx, build)
-}
-
-func unlessEmpty(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }

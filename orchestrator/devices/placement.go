@@ -48,6 +48,11 @@ func (h *Host) Pin(target Target) Placement {
 	return p
 }
 
+// IsSame reports whether the two reach the same GPUs in the same way.
+func (p Placement) IsSame(other Placement) bool {
+	return p.Unreachable+other.Unreachable == "" && slices.Equal(p.Names, other.Names) && slices.Equal(p.Env, other.Env) && p.SameCards(other.Target)
+}
+
 func (g GPU) throughCUDA() bool {
 	return g.UUID != "" && (g.Device == "" || gpuname.Backend(g.Device) == "CUDA")
 }

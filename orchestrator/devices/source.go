@@ -48,7 +48,7 @@ type Listing struct {
 
 	// HasCUDA is set for a build with that backend, whether or not it found a GPU.
 	HasCUDA bool
-	// Earlier holds the GPUs that a build last listed, if it lists no real one now.
+	// Earlier holds the GPUs that a build last listed, and does not list now.
 	Earlier []GPU
 }
 

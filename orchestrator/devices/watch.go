@@ -127,7 +127,7 @@ func (w *Watch) sample() {
 			w.seen.LimitMoved = w.seen.LimitMoved || *limit != *cmp.Or(gpu.before.PowerLimitW, gpu.before.EnforcedLimitW, limit)
 		}
 		for _, reason := range reading.Throttled {
-			lasting := reason != HardwareSlowdown || slices.Contains(gpu.last.Throttled, reason)
+			lasting := reason != HardwareSlowdown || len(gpu.samples) > 2 && slices.Contains(gpu.last.Throttled, reason) && now.Sub(gpu.lastAt) > sampleInterval/2
 			if lasting && !slices.Contains(w.seen.Throttled, reason) {
 				w.seen.Throttled = append(w.seen.Throttled, reason)
 			}

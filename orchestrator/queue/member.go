@@ -87,9 +87,9 @@ func (m *Member) Leave(ctx context.Context) error {
 // Publish records what the daemon offers.
 func (m *Member) Publish(ctx context.Context, offer Offer) error {
 	_, err := m.pool.Exec(ctx, `
-		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken) values ($1, $2, $3, $4, $5, $6, $7)
+		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken, schema_version) values ($1, $2, $3, $4, $5, $6, $7, $8)
 		on conflict (id) do update set devices = $5, sweeps = $6, broken = $7`,
-		m.ID, m.Host, m.Home, os.Getpid(), offer.Devices, offer.Sweeps, offer.Broken)
+		m.ID, m.Host, m.Home, os.Getpid(), offer.Devices, offer.Sweeps, offer.Broken, store.SchemaVersion())
 	return err
 }
 

@@ -150,11 +150,11 @@ func (q *Queue) Cancel(ctx context.Context, run string) error {
 
 // end closes a job, if daemon is "" or owns it, and its run if that is still open.
 func end(ctx context.Context, tx pgx.Tx, run, daemon string, state State, cause string) error {
-	_, err := tx.Exec(ctx, `
-		with ended as (
-			update benchd_private.jobs set state = $3, error = nullif($4, ''), finished_at = clock_timestamp(), progress = null
-			where run = $1 and $2 in ('', daemon) and finished_at is null returning run)
-		update benchd_private.runs set finished_at = now(), interrupted = true where name in (select run from ended) and finished_at is null`,
-		run, daemon, state, receipts.Storable(cause))
-	return err
+	tag, err := tx.Exec(ctx, `
+		update benchd_private.jobs set state = $3, error = nullif($4, ''), finished_at = clock_timestamp(), progress = null
+		where run = $1 and $2 in ('', daemon) and finished_at is null`, run, daemon, state, receipts.Storable(cause))
+	if tag.RowsAffected() == 0 {
+		return err
+	}
+	return store.Interrupt(ctx, tx, run)
 }

@@ -31,7 +31,7 @@ type Request struct {
 	Command []string `json:"command,omitempty"`
 }
 
-// An AB is an orchestrator.Contest as it is stored.
+// An AB is an orchestrator.ABOptions as it is stored.
 type AB struct {
 	Base          string  `json:"base"`
 	Candidate     string  `json:"candidate"`
@@ -50,8 +50,8 @@ type Bisect struct {
 	MarginPct float64 `json:"margin_pct"`
 }
 
-// ABOf returns a contest as it is stored.
-func ABOf(c orchestrator.Contest) *AB {
+// ABOf returns the options as it is stored.
+func ABOf(c orchestrator.ABOptions) *AB {
 	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds()}
 }
 
@@ -69,9 +69,9 @@ func ParseRequest(content []byte) (request Request, err error) {
 	return request, nil
 }
 
-// Apply returns the sweep as the request narrows it, and its contest if it is an
+// Apply returns the sweep as the request narrows it, and its options if it is an
 // A/B. It can only choose among what the sweep's file offers.
-func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.Contest, error) {
+func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.ABOptions, error) {
 	s := original.Clone()
 	for _, set := range r.Sets {
 		key, values, _ := sweep.SplitSetting(set)
@@ -90,19 +90,19 @@ func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.Conte
 		s.Prepare = nil
 	}
 	if b := r.Bisect; b != nil {
-		return s, nil, errors.Join(s.Clone().Choose("build", []string{b.Good, b.Bad}), orchestrator.Contest{Rule: abtest.Rule{MaxRounds: b.MaxRounds}}.Check())
+		return s, nil, errors.Join(s.Clone().Choose("build", []string{b.Good, b.Bad}), orchestrator.ABOptions{Rule: abtest.Rule{MaxRounds: b.MaxRounds}}.Check())
 	}
 	if r.AB == nil {
 		return s, nil, nil
 	}
-	contest := &orchestrator.Contest{
+	abOptions := &orchestrator.ABOptions{
 		Self: r.AB.Self, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
 		Rule: abtest.Rule{MaxRounds: r.AB.MaxRounds, MarginPct: r.AB.MarginPct, PrecisionPct: r.AB.PrecisionPct, Exhaustive: r.AB.Self},
 	}
 	var faults [4]error
-	contest.Base, faults[0] = receipts.ParseSelector(r.AB.Base)
-	contest.Candidate, faults[1] = receipts.ParseSelector(r.AB.Candidate)
-	_, faults[2] = contest.Sides(s)
-	faults[3] = contest.Check()
-	return s, contest, errors.Join(faults[:]...)
+	abOptions.Base, faults[0] = receipts.ParseSelector(r.AB.Base)
+	abOptions.Candidate, faults[1] = receipts.ParseSelector(r.AB.Candidate)
+	_, faults[2] = abOptions.Sides(s)
+	faults[3] = abOptions.Check()
+	return s, abOptions, errors.Join(faults[:]...)
 }

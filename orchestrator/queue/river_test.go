@@ -13,6 +13,7 @@ import (
 
 	"github.com/benchd-dev/benchd/migrations"
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
+	_ "github.com/benchd-dev/benchd/runners/all"
 )
 
 func TestMain(m *testing.M) { os.Exit(storetest.Main(m)) }

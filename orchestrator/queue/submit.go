@@ -11,6 +11,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/suggest"
 )
 
@@ -138,4 +139,30 @@ type Host struct {
 func (q *Queue) Hosts(ctx context.Context) ([]Host, error) {
 	rows, _ := q.pool.Query(ctx, `select to_json(h) from benchd.hosts h`)
 	return pgx.CollectRows(rows, pgx.RowTo[Host])
+}
+
+// A HostSweep is one that a host's living daemons, or else its last one, serve. A daemon with none has one without Served.
+type HostSweep struct {
+	Host, Sweep   string
+	Served        *Served
+	LastHeartbeat time.Time
+	// ServingSince is nil if the host has no living daemon.
+	ServingSince *time.Time
+	// Live is set if the daemon is, and Running if the sweep has been started there within a day and has not ended.
+	Live, Running bool
+}
+
+// HostSweeps returns those of all hosts.
+func HostSweeps(ctx context.Context, db store.Querier) ([]HostSweep, error) {
+	rows, _ := db.Query(ctx, `
+		select d.host, coalesce(served.key, ''), served.value, host.last_heartbeat, host.started_at, d.id in (select id from benchd_private.live_daemons),
+			exists (select from benchd_private.jobs j join benchd_private.live_daemons live on live.id = j.daemon
+				where live.host = d.host and j.sweep = served.key and j.state = 'running' and j.started_at > now() - interval '1 day')
+		from (
+			select host, max(heartbeat_at) as last_heartbeat,
+				min(started_at) filter (where id in (select id from benchd_private.live_daemons)) as started_at
+			from benchd_private.daemons group by host) host
+		join benchd_private.daemons d on d.host = host.host and (d.heartbeat_at = host.last_heartbeat or d.id in (select id from benchd_private.live_daemons))
+		left join lateral jsonb_each(d.sweeps) served on true`)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[HostSweep])
 }

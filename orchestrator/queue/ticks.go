@@ -9,6 +9,7 @@ import (
 
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 // A Firing is what came of looking at a schedule.
@@ -89,4 +90,23 @@ func (m *Member) Fire(ctx context.Context, s *sweep.Sweep, devices []string, sin
 func (m *Member) ForgetSchedule(ctx context.Context, sweep, schedule string) error {
 	_, err := m.pool.Exec(ctx, `delete from benchd_private.ticks where (host, sweep, schedule) = ($1, $2, $3)`, m.Host, sweep, schedule)
 	return err
+}
+
+// A ScheduledSweep is one that a host's daemon runs, or last ran, on a schedule.
+type ScheduledSweep struct {
+	Sweep, Host, File, Source string
+	// ServedUntil is the time up to which its ticks have been queued.
+	ServedUntil time.Time
+}
+
+// ScheduledSweeps returns the sweeps that have had ticks, and that a host's
+// living daemons, or else its last one, serve.
+func ScheduledSweeps(ctx context.Context, db store.Querier) ([]ScheduledSweep, error) {
+	rows, _ := db.Query(ctx, `
+		select distinct on (t.sweep, t.host) t.sweep, t.host, d.sweeps -> t.sweep ->> 'file', d.sweeps -> t.sweep ->> 'source', t.served_until
+		from benchd_private.ticks t join benchd_private.daemons d on d.host = t.host and d.sweeps ? t.sweep
+		where d.id in (select id from benchd_private.live_daemons)
+			or not exists (select from benchd_private.daemons later where later.host = d.host and later.heartbeat_at > d.heartbeat_at)
+		order by t.sweep, t.host, t.served_until desc, d.heartbeat_at desc`)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[ScheduledSweep])
 }

@@ -105,7 +105,7 @@ func (s *Sweep) appendCells(cells []Cell, build Build, modelIndex int, point rec
 func (s *Sweep) cell(build Build, source *models.Source, point receipts.Conditions) Cell {
 	cell := Cell{
 		Build: build, Model: source, Point: point.With(receipts.Conditions{"build": build.Name}), command: s.command,
-		Settings: receipts.Conditions{}, Conditions: s.Tags.With(receipts.Conditions{"runner": s.Runner}),
+		Settings: receipts.Conditions{}, Conditions: s.Tags.With(receipts.Conditions{"runner": s.Runner.Name}),
 	}
 	for _, key := range s.keys() {
 		switch name, value := strings.TrimPrefix(key, receipts.EnvPrefix), point[key]; {
@@ -115,10 +115,10 @@ func (s *Sweep) cell(build Build, source *models.Source, point receipts.Conditio
 			cell.Env = append(cell.Env, name+"="+value)
 			cell.Conditions[strings.ToLower(key)] = value
 		case key == "quant" && source != nil:
-		case s.inModelPath(key) && !isLlamaBenchKey(key):
+		case s.inModelPath(key) && !slices.Contains(s.Runner.Keys, key):
 			cell.Conditions[key] = value
 		default:
-			cell.Settings[key] = s.withShapePath(key, value, s.Dir)
+			cell.Settings[key] = s.withPath(key, value, s.Dir)
 		}
 	}
 	if source != nil {

@@ -13,9 +13,6 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/suggest"
-	"github.com/benchd-dev/benchd/runners/command"
-	"github.com/benchd-dev/benchd/runners/cuda"
-	"github.com/benchd-dev/benchd/runners/llamabench"
 	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -65,18 +62,18 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 		return err
 	}
 	switch {
-	case key == "test" && s.Runner == llamabench.Name:
+	case key == "test" && !s.Runner.AnyKey:
 		return s.setTests(values)
 	case s.Tags[key] != "":
 		return s.Tag(key, only)
-	case s.Runner == command.Name && s.axisNamed(key) < 0 && !isVariable(key):
+	case s.Runner.AnyKey && s.axisNamed(key) < 0 && !isVariable(key):
 		// Such a runner accepts any key, and a slip would compare a thing with itself.
 		return fmt.Errorf("the sweep has no key %q; %s", key, suggest.Hint(key, append(s.keys(), "build", "device")))
 	}
 	if dir != "" && dir != s.Dir {
 		values = slices.Clone(values)
 		for i, value := range values {
-			values[i] = s.withShapePath(key, value, dir)
+			values[i] = s.withPath(key, value, dir)
 		}
 	}
 	return s.setAxis(key, values, 0)
@@ -111,19 +108,15 @@ func normalKey(key string) string {
 	return receipts.EnvPrefix + key[len(receipts.EnvPrefix):]
 }
 
-// ConditionOf returns the condition that records a key of the matrix.
-func ConditionOf(key string) string {
-	if strings.HasPrefix(key, "-") {
-		return llamabench.ConditionOf(key)
+// withPath makes a value that is a file's path independent of dir.
+func (s *Sweep) withPath(key, value, dir string) string {
+	if s.Runner.IsPath != nil && s.Runner.IsPath(key, value) {
+		return absolute(dir, value)
 	}
-	return strings.ToLower(key)
+	return value
 }
 
 func isVariable(key string) bool { return strings.HasPrefix(key, receipts.EnvPrefix) }
-
-func isLlamaBenchKey(key string) bool {
-	return key == "quant" || key == "n_threads" || key == "n_gpu_layers" || receipts.LlamaBenchDefault(key) != ""
-}
 
 func (s *Sweep) setAxis(key string, values []string, line int) error {
 	next := axis{key: key, line: line}
@@ -173,17 +166,17 @@ func (s *Sweep) checkValue(key, value string) (string, error) {
 		return "", fmt.Errorf("%q is a condition that benchd records itself, and cannot be set", key)
 	case process.IsCredential(key, value):
 		return "", fmt.Errorf("%s looks like it holds a password or a token, which would be stored in receipts", key)
-	case key == "quant" && len(s.models) > 0, key == "quant" && s.Runner == llamabench.Name:
+	case key == "quant" && (len(s.models) > 0 || slices.Contains(s.Runner.Keys, key)):
 		// A path keeps the spelling that finds the file.
 		canonical, err := models.CanonicalQuant(value)
 		if s.inModelPath(key) {
 			return value, err
 		}
 		return canonical, err
-	case s.inModelPath(key) && !isLlamaBenchKey(key):
+	case s.inModelPath(key) && !slices.Contains(s.Runner.Keys, key):
 		return value, receipts.CheckKey(key)
 	}
-	return s.NewRunner().Setting(key, value)
+	return s.Runner.New().Setting(key, value)
 }
 
 func (s *Sweep) inModelPath(key string) bool {
@@ -193,7 +186,7 @@ func (s *Sweep) inModelPath(key string) bool {
 func (s *Sweep) setTests(names []string) error {
 	s.Tests = nil
 	for _, name := range names {
-		test, err := s.NewRunner().Test(name)
+		test, err := s.Runner.New().Test(name)
 		if err != nil {
 			return err
 		}
@@ -213,7 +206,7 @@ func (s *Sweep) Tag(key, value string) error {
 	case err != nil:
 	case receipts.ClassOf(key) != receipts.Workload, isVariable(key), s.axisNamed(key) >= 0,
 		slices.Contains([]string{"runner", "test", "weights"}, key), key == "model" && len(s.models) > 0,
-		s.Runner == llamabench.Name && isLlamaBenchKey(key):
+		slices.Contains(s.Runner.Keys, key):
 		err = fmt.Errorf("the tag %q would overwrite a condition that benchd records itself; choose another name", key)
 	case process.IsCredential(key, value):
 		err = fmt.Errorf("the tag %q looks like it holds a password or a token, which would be stored in receipts", key)
@@ -228,8 +221,8 @@ func (s *Sweep) Tag(key, value string) error {
 // buildAt reads where a build is: with a repository, anything that does not
 // begin like a path is a ref.
 func (s *Sweep) buildAt(name, location, dir string) Build {
-	if s.Runner == cuda.Name && location == cuda.Builtin {
-		return builtinBuild(name)
+	if path := s.Runner.Builtin[location]; path != "" {
+		return Build{Name: name, Path: path}
 	}
 	isPath := slices.ContainsFunc([]string{"/", "./", "../", "~/"}, func(start string) bool { return strings.HasPrefix(location, start) })
 	if s.Repository != nil && !isPath {
@@ -260,8 +253,8 @@ func (s *Sweep) setBuilds(values []string, dir string) error {
 		}
 		build := s.buildAt(value, value, dir)
 		if info, err := os.Stat(build.Path); build.Path != "" && (err != nil || info.IsDir()) {
-			for _, inside := range []string{"llama-bench", "bin/llama-bench", "build/bin/llama-bench"} {
-				if _, err := os.Stat(filepath.Join(build.Path, inside)); err == nil {
+			for _, inside := range []string{s.Runner.Program, "bin/" + s.Runner.Program, "build/bin/" + s.Runner.Program} {
+				if _, err := os.Stat(filepath.Join(build.Path, inside)); err == nil && s.Runner.Program != "" {
 					return fmt.Errorf("the build %q is a folder; give the path of the program, as in build=%s/%s", value, strings.TrimRight(value, "/"), inside)
 				}
 			}

@@ -5,31 +5,55 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/suggest"
-	"github.com/benchd-dev/benchd/runners/command"
-	"github.com/benchd-dev/benchd/runners/cuda"
-	"github.com/benchd-dev/benchd/runners/llamabench"
+	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/models"
 )
 
 // check finds the faults that involve more than one key.
 func (s *Sweep) check() error {
-	switch {
-	case s.points()*max(1, len(s.Builds))*max(1, len(s.models)) > mostCells:
+	if s.points()*max(1, len(s.Builds))*max(1, len(s.models)) > mostCells {
 		return s.errorf(s.lines["matrix"], "the matrix has more than %d cells; split the sweep", mostCells)
-	case s.Runner == cuda.Name:
-		return cmp.Or(s.checkCUDA(), s.checkTemplates())
-	case s.Runner == llamabench.Name && len(s.command) > 0:
-		return s.errorf(s.lines["command"], `only the command runner takes a command; add "runner: command"`)
-	case s.Runner == llamabench.Name && len(s.models) == 0:
-		return s.errorf(0, `the sweep has no model; add "model: FILE.gguf", or "model: {shape: tiny}" for one that needs no download`)
-	case s.Runner == command.Name && len(s.command) == 0:
-		return s.errorf(s.lines["runner"], `the command runner needs a command, such as: command: ["{build}", "--size", "{size}"]`)
 	}
-	if s.Runner == command.Name && len(s.Builds) > 0 && !s.commandHas("build") {
-		return s.errorf(s.lines["command"], "the command has no {build}, so every build would run the same thing; put it where the program goes")
+	return cmp.Or(s.checkCells(), s.checkTemplates())
+}
+
+func (s *Sweep) checkCells() error {
+	var shape runners.Cell
+	if len(s.Builds) > 0 {
+		shape.Program = "\x00build" // which no argument can hold by chance
 	}
-	return s.checkTemplates()
+	if len(s.models) > 0 {
+		shape.Model = "model"
+	}
+	runner, anyRuns := s.Runner.New(), false
+	var fault, skippable *runners.Fault
+	s.eachPoint(func(point receipts.Conditions) {
+		cell := s.cell(Build{}, nil, point)
+		shape.Settings, shape.Command = cell.Settings, cell.Command(shape.Program, shape.Model)
+		switch found := runner.Check(shape); {
+		case found == nil:
+			anyRuns = true
+		case found.Skippable:
+			skippable = found
+		case fault == nil:
+			fault = found
+		}
+	})
+	if fault == nil && !anyRuns {
+		fault = skippable
+	}
+	if fault == nil {
+		return nil
+	}
+	line := s.lines[fault.Key]
+	if i := s.axisNamed(fault.Key); i >= 0 {
+		line = s.axes[i].line
+	} else if slices.Contains(s.Runner.Keys, fault.Key) {
+		line = s.lines["matrix"]
+	}
+	return s.errorf(line, "%s", fault.Message)
 }
 
 func (s *Sweep) commandHas(key string) bool {

@@ -54,7 +54,7 @@ func (s *Sweep) choose(key string, values []string) error {
 	case i >= 0 && key != "timeout" && key != "tests":
 		offered = s.axes[i].values
 	case key == "tests" || key == "test":
-		offered, spell = s.Tests, s.NewRunner().Test
+		offered, spell = s.Tests, s.Runner.New().Test
 	default:
 		return fmt.Errorf("a submission may choose only among the keys in the sweep's file, and %q is none; %s", key, suggest.Hint(key, append(s.keys(), "build", "model", "tests", "devices")))
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +14,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/suggest"
-	"github.com/benchd-dev/benchd/runners/cuda"
+	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -98,13 +97,17 @@ func (r *reader) read(root *yaml.Node) {
 
 func (r *reader) runner(node *yaml.Node) {
 	name := strings.ToLower(r.text(node, "runner"))
-	if runnersByName[name] == nil {
-		r.fail(node.Line, "unknown runner %q; %s", node.Value, suggest.Hint(name, slices.Collect(maps.Keys(runnersByName))))
+	var known []string
+	for _, kind := range runners.Kinds() {
+		known = append(known, kind.Name)
+	}
+	if !slices.Contains(known, name) {
+		r.fail(node.Line, "unknown runner %q; %s", node.Value, suggest.Hint(name, known))
 		return
 	}
-	r.sweep.Runner = name
-	if name == cuda.Name {
-		r.sweep.Builds = []Build{builtinBuild(cuda.Builtin)}
+	kind := runners.Kinds()[slices.Index(known, name)]
+	if r.sweep.Runner = kind; kind.Builtin[kind.Program] != "" {
+		r.sweep.Builds = []Build{{Name: kind.Program, Path: kind.Builtin[kind.Program]}}
 	}
 }
 

@@ -10,9 +10,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/benchd-dev/benchd/receipts"
-	"github.com/benchd-dev/benchd/runners/llamabench"
 	"github.com/benchd-dev/benchd/runners/models"
-	"github.com/benchd-dev/benchd/runners/perplexity"
 )
 
 // Defaults for reading a text. Logits take 2 bytes for each word of the
@@ -58,11 +56,12 @@ func (r *reader) quality(node *yaml.Node) *Quality {
 			}
 		}},
 	)
-	r.check(node, perplexity.CheckText(quality.Text))
-	switch {
-	case s.Runner != llamabench.Name:
-		r.fail(node.Line, "only the llama-bench runner takes quality; remove it")
-	case quality.reference == "" && slices.ContainsFunc(s.models, func(m model) bool { return m.Path != "" }):
+	if s.Runner.NewScorer == nil {
+		r.fail(node.Line, "the %s runner takes no quality; remove it", s.Runner.Name)
+		return nil
+	}
+	r.check(node, s.Runner.NewScorer().CheckText(quality.Text))
+	if quality.reference == "" && slices.ContainsFunc(s.models, func(m model) bool { return m.Path != "" }) {
 		r.check(node, errNoReference)
 	}
 	return quality

@@ -12,9 +12,6 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
-	"github.com/benchd-dev/benchd/runners/command"
-	"github.com/benchd-dev/benchd/runners/cuda"
-	"github.com/benchd-dev/benchd/runners/llamabench"
 	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/models/fit"
 )
@@ -31,12 +28,6 @@ const (
 // BuildTimeout bounds "prepare", and a build from git unless the sweep says otherwise.
 const BuildTimeout = 2 * time.Hour
 
-var runnersByName = map[string]func() runners.Runner{
-	llamabench.Name: func() runners.Runner { return &llamabench.Runner{} },
-	cuda.Name:       func() runners.Runner { return &cuda.Runner{} },
-	command.Name:    func() runners.Runner { return command.Runner{} },
-}
-
 // A Sweep is one runner and a matrix of conditions. Its paths are absolute.
 type Sweep struct {
 	// File is "" for a sweep that was made on the command line.
@@ -44,7 +35,7 @@ type Sweep struct {
 	// Dir is what the file's paths are relative to, and where its commands run.
 	Dir    string
 	Name   string
-	Runner string
+	Runner runners.Kind
 	Rounds int
 	// Timeout bounds one launch.
 	Timeout time.Duration
@@ -147,10 +138,10 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Message)
 }
 
-// New returns a llama-bench sweep with no file and every default.
+// New returns a sweep with no file and every default.
 func New(name, dir string) *Sweep {
 	return &Sweep{
-		Name: name, Dir: dir, Runner: llamabench.Name, Rounds: 5, Timeout: 15 * time.Minute, Headroom: fit.DefaultHeadroom,
+		Name: name, Dir: dir, Runner: runners.Kinds()[0], Rounds: 5, Timeout: 15 * time.Minute, Headroom: fit.DefaultHeadroom,
 		Quiet: Quiet{Wait: 30 * time.Second, MaxTemperatureC: 75, Retries: 2},
 		Tags:  receipts.Conditions{}, lines: map[string]int{}, Alerts: DefaultAlerts(),
 	}
@@ -162,9 +153,6 @@ func (s *Sweep) Clone() *Sweep {
 	clone.Tags, clone.lines, clone.axes = s.Tags.With(), maps.Clone(s.lines), slices.Clone(s.axes)
 	return &clone
 }
-
-// NewRunner returns the sweep's runner, for one run.
-func (s *Sweep) NewRunner() runners.Runner { return runnersByName[s.Runner]() }
 
 // ErrorAt places err at the line of a top-level key.
 func (s *Sweep) ErrorAt(key string, err error) error { return s.errorf(s.lines[key], "%s", err) }

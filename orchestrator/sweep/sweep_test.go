@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+
+	_ "github.com/benchd-dev/benchd/runners/all"
 )
 
 const clean = `name: ladder

@@ -10,6 +10,7 @@ import (
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners"
 )
 
 // Alerts says how a sweep's series are watched.
@@ -81,7 +82,7 @@ func (s *Sweep) Narrowing(cells ...receipts.Conditions) (settings []string) {
 		}
 		var values []string
 		for _, cell := range cells {
-			values = append(values, cell[ConditionOf(key)])
+			values = append(values, cell[runners.ConditionOf(key)])
 		}
 		values = slices.Compact(slices.Sorted(slices.Values(values)))
 		if s.Clone().choose(key, values) != nil {

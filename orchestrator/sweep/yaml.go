@@ -158,7 +158,7 @@ func (r *reader) fields(node *yaml.Node, what string, known ...field) map[string
 }
 
 func (r *reader) hint(within, name string, known []string) string {
-	if within == topLevel && isLlamaBenchKey(name) {
+	if within == topLevel && slices.Contains(r.sweep.Runner.Keys, name) {
 		return `it belongs under "matrix"`
 	}
 	return suggest.Hint(name, known)

@@ -11,6 +11,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
+	_ "github.com/benchd-dev/benchd/runners/all"
 )
 
 func TestMain(m *testing.M) { os.Exit(storetest.Main(m)) }
@@ -78,7 +79,7 @@ func (l *lab) expect(want string) (newest receipts.Alert) {
 	if err != nil || got != want {
 		l.t.Fatalf("after night %d the alerts are %q, want %q (%v)", l.count, got, want, err)
 	}
-	newest, _ = l.db.Alert(l.t.Context(), id)
+	newest, _ = Alert(l.t.Context(), l.db, id)
 	return newest
 }
 
@@ -104,12 +105,12 @@ func TestSeriesThatStepTogetherShareAnAlertUntilAllRecover(t *testing.T) {
 	l.expect("slower open 1")
 	l.nights(1, measured("a", 90), measured("b", 40), measured("c", 9))
 	l.says(l.expect("slower open 2, slower open 1"), "c on rig is slower by 10.0%", "nothing that was recorded")
-	first, _ := l.db.Alert(t.Context(), 1)
+	first, _ := Alert(t.Context(), l.db, 1)
 	if l.says(first, "b on rig is slower by 20.0%, along with 1 more series", "driver 580 → 590"); *first.Blame != receipts.BlameMachine || first.Commit != nil {
 		t.Errorf("the alert is %+v", first)
 	}
 
-	if _, err := l.db.SetAlertState(t.Context(), 2, receipts.AlertAccepted, "it is worth it", "ada"); err != nil {
+	if _, err := SetAlertState(t.Context(), l.db, 2, receipts.AlertAccepted, "it is worth it", "ada"); err != nil {
 		t.Fatal(err)
 	}
 	l.nights(4, measured("a", 100), measured("b", 40), measured("c", 9))
@@ -272,7 +273,7 @@ func TestASweepThatKeptARhythmAndAHostThatHasSchedulesGoSilent(t *testing.T) {
 			jsonb_build_object('hourly', jsonb_build_object('file', '/hourly.yaml', 'source', source))
 		from (values ('scheduled', '{model: m.gguf, schedule: "@hourly"}'), ('on-request', '{model: m.gguf}')) as hosts (host, source)`)
 	l.says(l.expect("silent fixed 0, silent open 0"), "the daemon on scheduled has been silent")
-	execute(`update benchd_private.daemons set heartbeat_at = now() + interval '1 hour'`)
+	execute(`update benchd_private.daemons set schema_version = 999, heartbeat_at = now() + interval '1 hour'`)
 	l.says(l.expect("silent fixed 0, silent fixed 0, silent open 0"), "the sweep hourly on scheduled", "its schedule is @hourly")
 	l.expect("silent fixed 0, silent fixed 0, silent open 0")
 }

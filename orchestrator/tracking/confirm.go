@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/jackc/pgx/v5"
 
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
@@ -48,7 +50,7 @@ func (c *checker) confirm(ctx context.Context, e *entry, largest []finding, from
 		Sets: settings, Command: e.Command,
 		AB: &queue.AB{Base: "build=" + base, Candidate: "build=" + candidate, MaxRounds: abtest.DefaultMaxRounds, MarginPct: e.marginPct},
 	})
-	e.Confirmation = orNil(e.awaits)
+	e.Confirmation = lo.EmptyableToPtr(e.awaits)
 	return err
 }
 
@@ -103,10 +105,7 @@ func (c *checker) settleJobs(ctx context.Context) error {
 }
 
 func (c *checker) settleConfirmation(ctx context.Context, e *entry) (err error) {
-	rows, _ := c.tx.Query(ctx, `
-		select comparison from benchd_private.verdicts v join benchd_private.runs run on run.id = v.run_id
-		where run.name = $1 order by position`, *e.Confirmation)
-	if e.Evidence, err = pgx.CollectRows(rows, pgx.RowTo[receipts.Comparison]); err != nil {
+	if e.Evidence, err = c.db.Findings(ctx, *e.Confirmation); err != nil {
 		return err
 	}
 	var slower []receipts.Comparison

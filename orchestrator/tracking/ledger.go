@@ -10,6 +10,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 // stateSuspect is that of an alert that waits, unseen, for its confirmation.
@@ -28,7 +29,7 @@ type entry struct {
 func (c *checker) members(ctx context.Context, test string, args ...any) ([]member, error) {
 	rows, _ := c.tx.Query(ctx, `
 		select a.id, a.kind, a.state in ('suspect', 'open', 'confirmed'), m.step, m.earliest, m.latest, m.provisional, m.recovered_at,
-			exists (select from benchd_private.standing_retractions x where x.receipt_id = m.step ->> 'receipt')
+			exists (select from benchd.retractions x where x.id = m.step ->> 'receipt' and x.undone_at is null)
 		from benchd_private.alert_series m join benchd_private.alerts a on a.id = m.alert_id where `+test+` order by a.id, m.latest - m.earliest, m.series`, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m member, err error) {
 		err = row.Scan(&m.alert, &m.kind, &m.active, &m.step, &m.earliest, &m.latest, &m.provisional, &m.recoveredAt, &m.retracted)
@@ -123,5 +124,20 @@ func (c *checker) setState(ctx context.Context, e *entry, state receipts.AlertSt
 // forget removes a suspect that came to nothing.
 func (c *checker) forget(ctx context.Context, e *entry) error {
 	_, err := c.tx.Exec(ctx, `delete from benchd_private.alerts where id = $1`, e.ID)
+	return err
+}
+
+// BeginBisection returns the ID of the unfinished one of this search, or with restart or none, records fresh.
+func BeginBisection(ctx context.Context, db *store.Store, fresh, search string, restart bool) (id string, err error) {
+	err = db.Pool().QueryRow(ctx, `
+		with newest as (select id, finished_at from benchd_private.bisections where search = $2 and not $3 order by started_at desc limit 1)
+		insert into benchd_private.bisections (id, search) values (coalesce((select id from newest where finished_at is null), $1), $2)
+		on conflict (id) do update set search = $2 returning id`, fresh, search, restart).Scan(&id)
+	return id, err
+}
+
+// EndBisection stores its outcome.
+func EndBisection(ctx context.Context, db *store.Store, outcome receipts.Bisection) error {
+	_, err := db.Pool().Exec(ctx, `update benchd_private.bisections set finished_at = now(), outcome = $2 where id = $1`, outcome.ID, outcome)
 	return err
 }

@@ -81,7 +81,7 @@ func deliverNext(ctx context.Context, db *store.Store, hook webhook.Hook) (Deliv
 	// Once it is under way, a stop would leave it unknown whether it arrived.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*webhook.Timeout)
 	defer cancel()
-	alert, err := db.Alert(ctx, delivery.Alert)
+	alert, err := Alert(ctx, db, delivery.Alert)
 	if err != nil {
 		return delivery, err
 	}

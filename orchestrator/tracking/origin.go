@@ -32,13 +32,18 @@ func (c *checker) originOf(ctx context.Context, run string) (*origin, error) {
 	}
 	o := &origin{alerts: sweep.DefaultAlerts()}
 	var stored queue.Served
-	var served *queue.Served
+	var name string
 	err := c.tx.QueryRow(ctx, `
-		select coalesce(run.host, ''), coalesce(run.file, ''), coalesce(run.source, ''),
-			(select d.sweeps -> run.sweep from benchd_private.live_daemons d where d.host = run.host and d.sweeps ? run.sweep and run.kind = 'run' limit 1)
-		from benchd_private.runs run where run.name = $1`, run).Scan(&o.host, &stored.File, &stored.Source, &served)
+		select coalesce(host, ''), coalesce(file, ''), coalesce(source, ''), case when run_kind = 'run' then coalesce(sweep, '') else '' end
+		from benchd.runs where run = $1`, run).Scan(&o.host, &stored.File, &stored.Source, &name)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, err
+	}
+	var served *queue.Served
+	for _, offer := range c.offers {
+		if offer.Host == o.host && offer.Sweep == name && offer.Live {
+			served = offer.Served
+		}
 	}
 	if o.sweep = parse(*cmp.Or(served, &stored)); o.sweep != nil {
 		o.served, o.alerts = served != nil, o.sweep.Alerts

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -166,7 +168,7 @@ func (c *checker) begin(ctx context.Context, g *group) (*entry, error) {
 	}
 	e := &entry{marginPct: from.alerts.MarginPct, Alert: receipts.Alert{
 		Kind: lead.kind, State: stateSuspect, At: lead.step.At, Changed: lead.step.Changed,
-		Sweep: orNil(lead.newest.Sweep), Host: orNil(placeOf(lead.step.Conditions)), Command: commandFor(lead.member, from),
+		Sweep: lo.EmptyableToPtr(lead.newest.Sweep), Host: lo.EmptyableToPtr(placeOf(lead.step.Conditions)), Command: commandFor(lead.member, from),
 	}}
 	// A new build may hide behind a new driver, and the other way round: only an A/B tells.
 	if len(lead.step.Changed.Of(receipts.Build)) == 0 && len(lead.step.Changed) > 0 {
@@ -195,11 +197,4 @@ func commandFor(m member, from *origin) []string {
 		return []string{"benchd", "show", m.step.Receipt}
 	}
 	return []string{"benchd", "steps", receipts.Selector{receipts.Is("id", m.step.Receipt)}.String()}
-}
-
-func orNil(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }

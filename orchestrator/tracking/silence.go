@@ -6,9 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/jackc/pgx/v5"
 
-	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 )
@@ -40,9 +41,7 @@ func (c *checker) checkSilence(ctx context.Context) error {
 	if err := c.rhythms(ctx, pulses); err != nil {
 		return err
 	}
-	if err := c.schedules(ctx, pulses); err != nil {
-		return err
-	}
+	c.schedules(pulses)
 	rows, _ := c.tx.Query(ctx, `
 		select id, coalesce(sweep, ''), coalesce(host, ''), at, state in ('open', 'confirmed') from benchd_private.alerts
 		where kind = 'silent' and (state in ('open', 'confirmed') or at > $1)`, c.now.Add(-2*mostSilence))
@@ -83,7 +82,7 @@ func (c *checker) checkSilence(ctx context.Context) error {
 
 func (c *checker) raiseSilence(ctx context.Context, from source, p pulse) error {
 	e := &entry{Alert: receipts.Alert{
-		Kind: receipts.AlertSilent, State: stateSuspect, Sweep: orNil(from.sweep), Host: orNil(from.host), At: p.last,
+		Kind: receipts.AlertSilent, State: stateSuspect, Sweep: lo.EmptyableToPtr(from.sweep), Host: lo.EmptyableToPtr(from.host), At: p.last,
 		Changed: receipts.Changes{}, Conditions: receipts.Conditions{}, Command: []string{"benchd", "queue"},
 	}}
 	e.Conditions.Set("host", from.host)
@@ -110,15 +109,11 @@ func (c *checker) raiseSilence(ctx context.Context, from source, p pulse) error 
 // rhythms adds every sweep that has run lately, and expects more of those that ran regularly.
 func (c *checker) rhythms(ctx context.Context, pulses map[source]pulse) error {
 	rows, _ := c.tx.Query(ctx, `
-		select coalesce(runs.sweep, $2), coalesce(w.pool, runs.host, ''), (array_agg(start order by start desc))[:30],
-			(array_agg(newest.name order by start desc))[1]
+		select coalesce(runs.sweep, $2), coalesce(pool, runs.host, ''), (array_agg(start order by start desc))[:30], (array_agg(newest order by start desc))[1]
 		from (
-			select sweep, host, (array_agg(started_at order by started_at desc))[:30] as starts, max(id) as newest
-			from benchd_private.runs where kind <> 'ab' and started_at > $1 group by 1, 2) runs
-		join benchd_private.runs newest on newest.id = runs.newest
-		left join lateral (
-			select conditions ->> 'pool' as pool from benchd_private.workloads
-			where id = (select workload_id from benchd_private.receipts where run_id = runs.newest limit 1)) w on true,
+			select sweep, host, (array_agg(started_at order by started_at desc))[:30] as starts, (array_agg(run order by started_at desc))[1] as newest
+			from benchd.runs where run_kind <> 'ab' and started_at > $1 group by 1, 2) runs
+		left join lateral (select conditions ->> 'pool' as pool from benchd.receipts where run = runs.newest limit 1) w on true,
 		unnest(starts) start group by 1, 2`, c.now.Add(-3*mostSilence), unnamed)
 	sources, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct {
 		Sweep, Host string
@@ -167,48 +162,30 @@ func rhythmOf(starts []time.Time) (usual, longest time.Duration) {
 }
 
 // schedules adds the hosts that have scheduled sweeps, and holds those sweeps to their schedules.
-func (c *checker) schedules(ctx context.Context, pulses map[source]pulse) error {
-	rows, _ := c.tx.Query(ctx, `
-		select d.host, served.key, served.value, host.last_heartbeat, host.started_at,
-			exists (select from benchd_private.jobs j join benchd_private.live_daemons live on live.id = j.daemon
-				where live.host = d.host and j.sweep = served.key and j.state = 'running' and j.started_at > now() - interval '1 day')
-		from (
-			select host, max(heartbeat_at) as last_heartbeat,
-				min(started_at) filter (where id in (select id from benchd_private.live_daemons)) as started_at
-			from benchd_private.daemons group by host) host
-		join benchd_private.daemons d on d.host = host.host and (d.heartbeat_at = host.last_heartbeat or d.id in (select id from benchd_private.live_daemons))
-		left join lateral jsonb_each(d.sweeps) served on true`)
-	var host string
-	var name *string
-	var served *queue.Served
-	var heartbeat time.Time
-	var servingSince *time.Time
-	var running bool
-	_, err := pgx.ForEachRow(rows, []any{&host, &name, &served, &heartbeat, &servingSince, &running}, func() error {
-		daemons := pulses[source{host: host}]
-		daemons.last = heartbeat
-		defer func() { pulses[source{host: host}] = daemons }()
-		if served == nil {
-			return nil
+func (c *checker) schedules(pulses map[source]pulse) {
+	for _, offer := range c.offers {
+		daemons := pulses[source{host: offer.Host}]
+		daemons.last = offer.LastHeartbeat
+		pulses[source{host: offer.Host}] = daemons
+		if offer.Served == nil {
+			continue
 		}
 		// The hosts of a pool come and go, so only its rhythm is watched.
-		s := parse(*served)
+		s := parse(*offer.Served)
 		if s == nil || s.Schedule == nil || s.Alerts.Off || s.Pool != "" {
-			return nil
+			continue
 		}
-		daemons.overdue, daemons.expectation = heartbeat.Add(leastSilence), "it has sweeps on a schedule"
-		p := pulse{last: pulses[source{*name, host}].last, expectation: "its schedule is " + s.Schedule.Text}
-		if servingSince != nil && !running {
+		pulses[source{host: offer.Host}] = pulse{offer.LastHeartbeat, offer.LastHeartbeat.Add(leastSilence), "it has sweeps on a schedule"}
+		p := pulse{last: pulses[source{offer.Sweep, offer.Host}].last, expectation: "its schedule is " + s.Schedule.Text}
+		if offer.ServingSince != nil && !offer.Running {
 			if p.last.IsZero() {
-				p.last = *servingSince
+				p.last = *offer.ServingSince
 			}
 			// A daemon that has just come back is given time to catch up.
 			if second := s.Schedule.Next(s.Schedule.Next(p.last)); !second.IsZero() {
-				p.overdue = slices.MaxFunc([]time.Time{second, *servingSince}, time.Time.Compare).Add(leastSilence)
+				p.overdue = slices.MaxFunc([]time.Time{second, *offer.ServingSince}, time.Time.Compare).Add(leastSilence)
 			}
 		}
-		pulses[source{*name, host}] = p
-		return nil
-	})
-	return err
+		pulses[source{offer.Sweep, offer.Host}] = p
+	}
 }

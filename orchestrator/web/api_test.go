@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/benchd-dev/benchd/orchestrator/tracking"
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
 )

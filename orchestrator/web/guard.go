@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
 )
 
 const (

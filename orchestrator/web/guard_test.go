@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
 )
 
 // everyRoute lists the API's, as its document has them, and some of the pages.

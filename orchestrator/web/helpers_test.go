@@ -17,9 +17,10 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
+	_ "github.com/benchd-dev/benchd/runners/all"
 )
 
 func TestMain(m *testing.M) { os.Exit(storetest.Main(m)) }
@@ -114,7 +115,7 @@ func (v visitor) send(status int, line string, body io.Reader) answer {
 	return answer{v.t, response.Header, string(content)}
 }
 
-var loadDocument = sync.OnceValues(func() (*openapi3.T, error) { return openapi3.NewLoader().LoadFromFile("api/openapi.yaml") })
+var loadDocument = sync.OnceValues(func() (*openapi3.T, error) { return openapi3.NewLoader().LoadFromFile("internal/api/openapi.yaml") })
 
 func conforms(request *http.Request, response *http.Response, content []byte) error {
 	doc, err := loadDocument()

@@ -16,9 +16,9 @@ import (
 	"github.com/klauspost/compress/gzhttp"
 
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
-	"github.com/benchd-dev/benchd/orchestrator/web/metrics"
-	"github.com/benchd-dev/benchd/orchestrator/web/pages"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/metrics"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/pages"
 	"github.com/benchd-dev/benchd/receipts/store"
 )
 

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -56,7 +58,7 @@ func seriesName(step receipts.Step) string {
 
 func cause(alert receipts.Alert) string {
 	changed, measured := Changed(alert.Changed), len(alert.Evidence) > 0
-	switch blame, search := orEmpty(alert.Blame), alert.Bisection; {
+	switch blame, search := lo.FromPtr(alert.Blame), alert.Bisection; {
 	case search != nil && search.Commit != nil:
 		return fmt.Sprintf("the cause is commit %.12s, %q", *search.Commit, search.Candidates[0].Subject)
 	case search != nil && len(search.Candidates) > 0:
@@ -109,10 +111,10 @@ func Alerts(alerts []receipts.Alert) Report {
 		if a.Note != nil {
 			summary += " (note: " + cutTo(*a.Note, 80) + ")"
 		}
-		table.Rows = append(table.Rows, []string{id, string(a.State), string(a.Kind), minute(a.At), orEmpty(a.Sweep), summary})
+		table.Rows = append(table.Rows, []string{id, string(a.State), string(a.Kind), minute(a.At), lo.FromPtr(a.Sweep), summary})
 		report.Records = append(report.Records, []string{
-			id, string(a.Kind), string(a.State), a.Summary, orEmpty(a.Sweep), orEmpty(a.Host), exactTime(a.At), exactTime(a.RaisedAt), exactTime(a.UpdatedAt),
-			strconv.Itoa(len(a.Steps)), Exact(a.DeltaPct), string(orEmpty(a.Blame)), orEmpty(a.Commit), Changed(a.Changed), Shell(a.Command...), orEmpty(a.Note),
+			id, string(a.Kind), string(a.State), a.Summary, lo.FromPtr(a.Sweep), lo.FromPtr(a.Host), exactTime(a.At), exactTime(a.RaisedAt), exactTime(a.UpdatedAt),
+			strconv.Itoa(len(a.Steps)), Exact(a.DeltaPct), string(lo.FromPtr(a.Blame)), lo.FromPtr(a.Commit), Changed(a.Changed), Shell(a.Command...), lo.FromPtr(a.Note),
 		})
 	}
 	report.Table = table.withoutEmptyColumns()
@@ -146,11 +148,11 @@ func alertInFull(alert receipts.Alert, mostSeries int) Report {
 		report.Notes = append(report.Notes, fmt.Sprintf("%d more series: benchd alerts show %d", more, alert.ID))
 	}
 	for _, event := range alert.History {
-		report.Notes = append(report.Notes, strings.TrimSuffix(fmt.Sprintf("%s: %s by %s: %s", minute(event.At), event.State, event.By, orEmpty(event.Note)), ": "))
+		report.Notes = append(report.Notes, strings.TrimSuffix(fmt.Sprintf("%s: %s by %s: %s", minute(event.At), event.State, event.By, lo.FromPtr(event.Note)), ": "))
 	}
 	if len(alert.Evidence) > 0 {
 		keys := columnsFor(mapped(alert.Evidence, func(row receipts.Comparison) receipts.Conditions { return row.Conditions }))
-		report.Listings = append(report.Listings, Listing{"Measured again, interleaved, in run " + orEmpty(alert.Confirmation) + ":", comparisonTable(alert.Evidence, keys).text()})
+		report.Listings = append(report.Listings, Listing{"Measured again, interleaved, in run " + lo.FromPtr(alert.Confirmation) + ":", comparisonTable(alert.Evidence, keys).text()})
 	}
 	if alert.Bisection != nil {
 		search := Bisection(*alert.Bisection)

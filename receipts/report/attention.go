@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/stats"
 )
@@ -61,7 +63,7 @@ func AttentionPoints(all []receipts.Receipt) []AttentionPoint {
 		return cmp.Or(inNaturalOrder(a.Group, b.Group), cmp.Compare(a.KVLen, b.KVLen), cmp.Compare(a.Attention, b.Attention))
 	})
 	var ranked []AttentionPoint
-	for _, rivals := range grouped(points, AttentionPoint.row) {
+	for _, rivals := range lo.PartitionBy(points, AttentionPoint.row) {
 		if warning := unlikeEnvironments(mapped(rivals, func(p AttentionPoint) receipts.Conditions { return p.environment })); warning != "" {
 			for i := range rivals {
 				rivals[i].Warnings = append(rivals[i].Warnings, warning)
@@ -131,10 +133,10 @@ func pointOf(own []receipts.Receipt) AttentionPoint {
 
 func withRelative(rivals []AttentionPoint) []AttentionPoint {
 	speed := func(p AttentionPoint) float64 {
-		if value := orEmpty(p.Value); p.Better == receipts.Lower && value > 0 {
+		if value := lo.FromPtr(p.Value); p.Better == receipts.Lower && value > 0 {
 			return 1 / value
 		}
-		return orEmpty(p.Value)
+		return lo.FromPtr(p.Value)
 	}
 	best := slices.Max(mapped(rivals, speed))
 	for i, point := range rivals {
@@ -148,14 +150,14 @@ func withRelative(rivals []AttentionPoint) []AttentionPoint {
 func attention(about subject, points []AttentionPoint) Report {
 	backends := slices.Compact(slices.Sorted(slices.Values(mapped(points, func(p AttentionPoint) string { return p.Attention }))))
 	suffix := ""
-	if len(grouped(points, func(p AttentionPoint) string { return p.Metric })) == 1 {
+	if len(lo.PartitionBy(points, func(p AttentionPoint) string { return p.Metric })) == 1 {
 		suffix = " " + unit(points[0].Metric)
 	}
 	figures := append([]string{"kv_len"}, mapped(backends, func(backend string) string { return backend + suffix })...)
 	table := Table{Columns: slices.Concat([]string{"curves"}, figures, []string{"fastest", "lead", "its MFU"}), Numeric: append(figures, "lead", "its MFU")}
 	var warnings, failures remarks
 	wins, measured := map[string]int{}, 0
-	for _, rivals := range grouped(points, AttentionPoint.row) {
+	for _, rivals := range lo.PartitionBy(points, AttentionPoint.row) {
 		cells := make([]string, len(backends))
 		for _, p := range rivals {
 			cells[slices.Index(backends, p.Attention)] = cmp.Or(Number(p.Value), string(p.Status))
@@ -167,7 +169,7 @@ func attention(about subject, points []AttentionPoint) Report {
 				failures.add(name, failure)
 			}
 		}
-		slices.SortStableFunc(rivals, func(a, b AttentionPoint) int { return cmp.Compare(orEmpty(b.Relative), orEmpty(a.Relative)) })
+		slices.SortStableFunc(rivals, func(a, b AttentionPoint) int { return cmp.Compare(lo.FromPtr(b.Relative), lo.FromPtr(a.Relative)) })
 		var fastest, lead string
 		if len(rivals) > 1 && rivals[1].Relative != nil {
 			lead = fmt.Sprintf("%.2f×", 1 / *rivals[1].Relative)
@@ -197,7 +199,7 @@ const leastLead = 1.02
 // leadersOf returns the fastest backend and those that tie with it.
 func leadersOf(rivals []AttentionPoint) (leaders []string) {
 	for _, p := range rivals {
-		if orEmpty(p.Relative)*leastLead > 1 {
+		if lo.FromPtr(p.Relative)*leastLead > 1 {
 			leaders = append(leaders, p.Attention)
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -16,9 +18,9 @@ func Bisection(b receipts.Bisection) Report {
 	case b.Commit != nil:
 		report.Headline = fmt.Sprintf("%.12s, %q, is the first slow commit, and slower than its parent", *b.Commit, b.Candidates[0].Subject)
 	case len(b.Candidates) == 0:
-		report.Headline = orEmpty(b.Reason)
+		report.Headline = lo.FromPtr(b.Reason)
 	default:
-		report.Headline = fmt.Sprintf("the cause is one of the %s in %.12s..%.12s; %s", Count(len(b.Candidates), "commit"), b.Good, b.Bad, orEmpty(b.Reason))
+		report.Headline = fmt.Sprintf("the cause is one of the %s in %.12s..%.12s; %s", Count(len(b.Candidates), "commit"), b.Good, b.Bad, lo.FromPtr(b.Reason))
 		if len(b.Candidates) <= mostListed {
 			report.Listings = []Listing{{"The commits:", strings.Join(mapped(b.Candidates, func(c receipts.Commit) string {
 				return fmt.Sprintf("%.12s %s", c.Hash, c.Subject)
@@ -28,7 +30,7 @@ func Bisection(b receipts.Bisection) Report {
 	numeric := []string{"change", "95% interval", "n"}
 	report.Table = Table{Columns: []string{"commit", "against", "change", "95% interval", "n", "is", "run"}, Numeric: numeric}
 	for _, probe := range b.Probes {
-		row, interval := orEmpty(probe.Row), ""
+		row, interval := lo.FromPtr(probe.Row), ""
 		if row.CILowPct != nil && row.CIHighPct != nil {
 			interval = signed(*row.CILowPct) + " … " + signed(*row.CIHighPct)
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -12,7 +14,7 @@ import (
 func Cells(all []receipts.Receipt) [][]receipts.Receipt {
 	// Receipts of one cell often share one map, which then is read once.
 	known := map[uintptr]string{}
-	return grouped(all, func(r receipts.Receipt) string {
+	return lo.PartitionBy(all, func(r receipts.Receipt) string {
 		address := reflect.ValueOf(r.Conditions).Pointer()
 		if _, seen := known[address]; !seen {
 			known[address] = fingerprint(r.Conditions)
@@ -24,7 +26,7 @@ func Cells(all []receipts.Receipt) [][]receipts.Receipt {
 // regrouped joins the cells that have the same key. It asks once for a cell,
 // and not for each round, since making a key is most of a large report's work.
 func regrouped(cells [][]receipts.Receipt, keyOf func(receipts.Receipt) string) [][]receipts.Receipt {
-	groups := grouped(cells, func(cell []receipts.Receipt) string { return keyOf(cell[0]) })
+	groups := lo.PartitionBy(cells, func(cell []receipts.Receipt) string { return keyOf(cell[0]) })
 	return mapped(groups, func(own [][]receipts.Receipt) []receipts.Receipt { return slices.Concat(own...) })
 }
 

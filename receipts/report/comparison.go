@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -157,7 +159,7 @@ func explanation(row receipts.Comparison, canIgnore bool) string {
 
 // hasRatio is false for a row that no number of launches would give an interval.
 func hasRatio(row receipts.Comparison) bool {
-	return orEmpty(row.Base) > 0 && orEmpty(row.Candidate) > 0
+	return lo.FromPtr(row.Base) > 0 && lo.FromPtr(row.Candidate) > 0
 }
 
 // roundUp keeps two digits at most, and never understates.
@@ -187,7 +189,7 @@ func comparisonTable(rows []receipts.Comparison, keys []string) Table {
 		change := formatted("%+.2f%%", row.DeltaPct)
 		if row.CILowPct != nil && row.CIHighPct != nil {
 			change, interval = formatted("%+.1f%%", row.DeltaPct), signed(*row.CILowPct)+" … "+signed(*row.CIHighPct)
-		} else if difference = Number(row.Delta); orEmpty(row.Delta) > 0 {
+		} else if difference = Number(row.Delta); lo.FromPtr(row.Delta) > 0 {
 			difference = "+" + difference
 		}
 		n, verdict := strconv.Itoa(row.NBase), string(row.Verdict)
@@ -246,8 +248,8 @@ func evidence(rows []receipts.Comparison) (parts []string) {
 		methods = append(methods, map[receipts.Method]string{
 			receipts.Sequential: "interleaved pairs", receipts.PairedRounds: "interleaved rounds",
 			receipts.RunsOfSides: "noise from repeated runs", receipts.History: "noise from the series' history",
-		}[orEmpty(row.Method)])
-		runs = append(runs, orEmpty(row.BaseRun), orEmpty(row.CandidateRun))
+		}[lo.FromPtr(row.Method)])
+		runs = append(runs, lo.FromPtr(row.BaseRun), lo.FromPtr(row.CandidateRun))
 		leftOut = max(leftOut, row.RunsLeftOut)
 	}
 	parts = slices.Compact(slices.Sorted(slices.Values(methods)))
@@ -286,8 +288,8 @@ func comparisonRecords(rows []receipts.Comparison) [][]string {
 		record := []string{
 			row.Metric, Exact(row.Base), Exact(row.Candidate), Exact(row.Delta), Exact(row.DeltaPct), Exact(row.CILowPct), Exact(row.CIHighPct),
 			strconv.Itoa(row.NBase), strconv.Itoa(row.NCandidate), Exact(row.PeakMemDeltaGB), string(row.Verdict),
-			strings.Join(row.Differs, " "), strings.Join(row.Warnings, "; "), string(orEmpty(row.Method)),
-			selectorOf(row.BaseOnly), selectorOf(row.CandidateOnly), orEmpty(row.BaseRun), orEmpty(row.CandidateRun), strconv.Itoa(row.RunsLeftOut),
+			strings.Join(row.Differs, " "), strings.Join(row.Warnings, "; "), string(lo.FromPtr(row.Method)),
+			selectorOf(row.BaseOnly), selectorOf(row.CandidateOnly), lo.FromPtr(row.BaseRun), lo.FromPtr(row.CandidateRun), strconv.Itoa(row.RunsLeftOut),
 		}
 		records = append(records, append(record, mapped(keys, func(key string) string { return row.Conditions[key] })...))
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -61,11 +63,11 @@ func columnsFor(sets []receipts.Conditions) (keys []string) {
 // varyingWithinRunners leaves out the keys that differ only because one runner
 // has them and another has not, as with a ladder's speed and its loss.
 func varyingWithinRunners(sets []receipts.Conditions) []string {
-	runners := grouped(sets, func(c receipts.Conditions) string { return c["runner"] })
+	runners := lo.PartitionBy(sets, func(c receipts.Conditions) string { return c["runner"] })
 	if len(runners) < 2 {
 		return receipts.Varying(sets...)
 	}
-	testsTell := !slices.ContainsFunc(grouped(sets, func(c receipts.Conditions) string { return c["test"] }), func(alike []receipts.Conditions) bool {
+	testsTell := !slices.ContainsFunc(lo.PartitionBy(sets, func(c receipts.Conditions) string { return c["test"] }), func(alike []receipts.Conditions) bool {
 		return receipts.Shared(alike...)["runner"] == ""
 	})
 	return slices.DeleteFunc(receipts.Varying(sets...), func(key string) bool {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -40,7 +42,7 @@ func OfRun(run receipts.Run, all []receipts.Receipt) Report {
 func OfSelection(selector receipts.Selector, all []receipts.Receipt) (Report, bool) {
 	about := subject{title: selector.String(), selector: selector}
 	timed := slices.DeleteFunc(slices.Clone(all), isLoss)
-	if runs := grouped(timed, func(r receipts.Receipt) string { return r.Run }); len(runs) == 1 {
+	if runs := lo.PartitionBy(timed, func(r receipts.Receipt) string { return r.Run }); len(runs) == 1 {
 		about.runs = "run " + timed[0].Run
 	} else {
 		about.runs = Count(len(runs), "run")
@@ -169,11 +171,11 @@ func ladderHeadline(rungs []Rung) string {
 	}
 	var unbeaten []string
 	for _, rung := range rungs {
-		if orEmpty(rung.Unbeaten) {
+		if lo.FromPtr(rung.Unbeaten) {
 			unbeaten = append(unbeaten, rung.Quant)
 		}
 	}
-	switch groups := len(grouped(rungs, func(r Rung) string { return r.Group })); {
+	switch groups := len(lo.PartitionBy(rungs, func(r Rung) string { return r.Group })); {
 	case len(unbeaten) == 0:
 		return "no quant can be marked, since none has its " + criteria + " known"
 	case groups == len(rungs) && groups > 1:

@@ -69,10 +69,3 @@ func unit(metric string) string {
 	}
 	return metric
 }
-
-func orEmpty[T any](value *T) (v T) {
-	if value != nil {
-		return *value
-	}
-	return v
-}

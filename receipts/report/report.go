@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/mattn/go-runewidth"
 )
 
@@ -194,9 +196,5 @@ func lines(text string) []string {
 }
 
 func mapped[From, To any](items []From, convert func(From) To) []To {
-	converted := make([]To, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
+	return lo.Map(items, func(item From, _ int) To { return convert(item) })
 }

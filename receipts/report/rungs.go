@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/stats"
 )
@@ -90,19 +92,6 @@ func standing(all []receipts.Receipt) []receipts.Receipt {
 	return slices.DeleteFunc(slices.Clone(all), func(r receipts.Receipt) bool { return r.Retracted != "" || r.Observations["retried"] == true })
 }
 
-// grouped keeps the groups in the order of their first items.
-func grouped[T any](items []T, keyOf func(T) string) (groups [][]T) {
-	positions := map[string]int{}
-	for _, item := range items {
-		key := keyOf(item)
-		if _, seen := positions[key]; !seen {
-			positions[key], groups = len(groups), append(groups, nil)
-		}
-		groups[positions[key]] = append(groups[positions[key]], item)
-	}
-	return groups
-}
-
 // settingsOf returns a function that gives the conditions under which receipts
 // of this run may be set side by side, apart from the given keys.
 func settingsOf(all []receipts.Receipt, apart ...string) func(receipts.Receipt) receipts.Conditions {
@@ -164,7 +153,7 @@ func Rungs(all []receipts.Receipt) []Rung {
 	}
 	ladderOf := laddersOf(speeds)
 	var rungs []Rung
-	for _, own := range grouped(speeds, func(r receipts.Receipt) string { return fingerprint(ladderOf(r), r.Conditions["quant"]) }) {
+	for _, own := range lo.PartitionBy(speeds, func(r receipts.Receipt) string { return fingerprint(ladderOf(r), r.Conditions["quant"]) }) {
 		rung := rungOf(own, losses)
 		rung.ladder = ladderOf(own[0])
 		rungs = append(rungs, rung)
@@ -178,7 +167,7 @@ func Rungs(all []receipts.Receipt) []Rung {
 		rungs[i].TokensPerJoule = rungs[i].perJoule[cmp.Or(generation, prompt)]
 	}
 	slices.SortStableFunc(rungs, func(a, b Rung) int {
-		return cmp.Or(inNaturalOrder(a.Group, b.Group), cmp.Compare(orEmpty(b.SizeGB), orEmpty(a.SizeGB)), cmp.Compare(b.Quant, a.Quant))
+		return cmp.Or(inNaturalOrder(a.Group, b.Group), cmp.Compare(lo.FromPtr(b.SizeGB), lo.FromPtr(a.SizeGB)), cmp.Compare(b.Quant, a.Quant))
 	})
 	for start := 0; start < len(rungs); {
 		end := start + 1
@@ -208,7 +197,7 @@ func laddersOf(speeds []receipts.Receipt) func(receipts.Receipt) receipts.Condit
 		return ladder
 	}
 	worked := slices.DeleteFunc(slices.Clone(speeds), func(r receipts.Receipt) bool { return r.Status != receipts.OK })
-	known := mapped(grouped(worked, func(r receipts.Receipt) string { return fingerprint(own(r)) }), func(same []receipts.Receipt) receipts.Receipt { return same[0] })
+	known := mapped(lo.PartitionBy(worked, func(r receipts.Receipt) string { return fingerprint(own(r)) }), func(same []receipts.Receipt) receipts.Receipt { return same[0] })
 	return func(r receipts.Receipt) receipts.Conditions {
 		if r.Status == receipts.OK {
 			return own(r)
@@ -244,12 +233,12 @@ func rungOf(speeds, losses []receipts.Receipt) Rung {
 	if size, err := strconv.ParseFloat(conditions["model_size"], 64); err == nil && size > 0 && size < 1e18 {
 		rung.SizeGB = new(size / receipts.BytesPerGB)
 		// In an imported row, both count the tensors alone.
-		if weights := orEmpty(stats.MedianOf(known, observed("model_n_params"))); rung.BitsPerWeight == nil && weights > 0 {
+		if weights := lo.FromPtr(stats.MedianOf(known, observed("model_n_params"))); rung.BitsPerWeight == nil && weights > 0 {
 			rung.BitsPerWeight = new(8 * size / weights)
 		}
 	}
 	rung.perJoule = map[string]*float64{}
-	for _, own := range grouped(worked, func(r receipts.Receipt) string { return r.Conditions["test"] }) {
+	for _, own := range lo.PartitionBy(worked, func(r receipts.Receipt) string { return r.Conditions["test"] }) {
 		test := own[0].Conditions["test"]
 		rung.Speeds[test], rung.perJoule[test] = *stats.MedianOf(own, valueOf), stats.MedianOf(own, observed("tokens_per_joule"))
 	}
@@ -361,5 +350,5 @@ func (r Rung) isAsGoodAs(other Rung) bool {
 			return false
 		}
 	}
-	return *r.SizeGB <= *other.SizeGB && orEmpty(r.KLDivergence) <= orEmpty(other.KLDivergence)
+	return *r.SizeGB <= *other.SizeGB && lo.FromPtr(r.KLDivergence) <= lo.FromPtr(other.KLDivergence)
 }

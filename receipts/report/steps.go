@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -22,10 +24,10 @@ func Changed(changes receipts.Changes) string {
 		keys = append(keys, key)
 	}
 	for _, key := range inReadingOrder(keys) {
-		before, after := cmp.Or(shortened(key, orEmpty(changes[key][0])), "unset"), cmp.Or(shortened(key, orEmpty(changes[key][1])), "unset")
+		before, after := cmp.Or(shortened(key, lo.FromPtr(changes[key][0])), "unset"), cmp.Or(shortened(key, lo.FromPtr(changes[key][1])), "unset")
 		switch {
 		// These go without saying.
-		case key == "build" && has("commit") && after == orEmpty(changes["commit"][1]),
+		case key == "build" && has("commit") && after == lo.FromPtr(changes["commit"][1]),
 			key == "build_hash" && (has("commit") || has("build")), key == "model_size" && has("model_hash"):
 		case key == "commit" && changes[key][0] != nil && changes[key][1] != nil:
 			parts = append(parts, "commits "+before+".."+after)

@@ -108,28 +108,9 @@ func (s *Store) UsedOutsideQueue(ctx context.Context, since time.Time) ([]Device
 		-- In a pool, the GPU is an observation.
 		cross join string_to_table(coalesce(w.conditions ->> 'gpu_uuid', f.fixed ->> 'gpu_uuid', w.conditions ->> 'gpu_device', w.conditions ->> 'gpu', 'cpu'), '+') device
 		where run.finished_at is null and not run.interrupted and run.kind <> 'import'
-			and not exists (select from benchd_private.jobs job where job.run = run.name)
+			and not exists (select from benchd.queue job where job.run = run.name)
 		group by run.id, device order by 5 desc`, since)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[DeviceUse])
-}
-
-// A ScheduledSweep is one that a host's daemon runs, or last ran, on a schedule.
-type ScheduledSweep struct {
-	Sweep, Host, File, Source string
-	// ServedUntil is the time up to which its ticks have been queued.
-	ServedUntil time.Time
-}
-
-// ScheduledSweeps returns the sweeps that have had ticks, and that a host's
-// living daemons, or else its last one, serve.
-func (s *Store) ScheduledSweeps(ctx context.Context) ([]ScheduledSweep, error) {
-	rows, _ := s.pool.Query(ctx, `
-		select distinct on (t.sweep, t.host) t.sweep, t.host, d.sweeps -> t.sweep ->> 'file', d.sweeps -> t.sweep ->> 'source', t.served_until
-		from benchd_private.ticks t join benchd_private.daemons d on d.host = t.host and d.sweeps ? t.sweep
-		where d.id in (select id from benchd_private.live_daemons)
-			or not exists (select from benchd_private.daemons later where later.host = d.host and later.heartbeat_at > d.heartbeat_at)
-		order by t.sweep, t.host, t.served_until desc, d.heartbeat_at desc`)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[ScheduledSweep])
 }
 
 // RunBefore returns the ID of the latest earlier run of the same sweep that has

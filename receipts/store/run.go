@@ -74,3 +74,9 @@ func (s *Store) WallTimes(ctx context.Context, sweep, host string) (map[string]t
 	})
 	return times, err
 }
+
+// Interrupt ends a run that is still open.
+func Interrupt(ctx context.Context, tx pgx.Tx, run string) error {
+	_, err := tx.Exec(ctx, `update benchd_private.runs set finished_at = now(), interrupted = true where name = $1 and finished_at is null`, run)
+	return err
+}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/formats"
@@ -15,8 +16,8 @@ import (
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
-// Name is the runner's name in a sweep.
-const Name = "command"
+// Kind is the runner of sweeps with "runner: command".
+var Kind = runners.Kind{Name: "command", New: func() runners.Runner { return Runner{} }, AnyKey: true, Listing: listing}
 
 // mostResults bounds the receipts of one launch.
 const mostResults = 1000
@@ -34,8 +35,19 @@ func (Runner) Test(string) (string, error) {
 	return "", errors.New(`a command names its tests in its output; to pass it one, put "test" in the matrix and {test} in the command`)
 }
 
-// Listing knows llama.cpp's programs by their names. Any other might take the flag for an order to run.
-func (Runner) Listing(program string) runners.Listing {
+// Check sees to it that there is a command, and that it runs the sweep's builds.
+func (Runner) Check(cell runners.Cell) *runners.Fault {
+	switch {
+	case len(cell.Command) == 0:
+		return &runners.Fault{Key: "runner", Message: `the command runner needs a command, such as: command: ["{build}", "--size", "{size}"]`}
+	case cell.Program != "" && !strings.Contains(strings.Join(cell.Command, " "), cell.Program):
+		return &runners.Fault{Key: "command", Message: "the command has no {build}, so every build would run the same thing; put it where the program goes"}
+	}
+	return nil
+}
+
+// listing knows llama.cpp's programs by their names. Any other might take the flag for an order to run.
+func listing(program string) runners.Listing {
 	if slices.Contains([]string{"llama-bench", "llama-batched-bench", "llama-perplexity", "llama-cli"}, filepath.Base(program)) {
 		return runners.Unsteered
 	}
@@ -95,7 +107,7 @@ func ownWords(printed []formats.Printed, cell runners.Cell) []runners.Result {
 		if result.Receipt = p.Receipt; p.Native {
 			continue
 		}
-		checkGPUs(result, cell.GPUs)
+		checkGPUs(result, cell)
 		maps.DeleteFunc(p.Conditions, func(key, value string) bool {
 			given, isGiven := cell.Settings[key]
 			// A sweep gives a model's path, or a switch as 1, where a row is read as its name, or as on.

@@ -1,7 +1,9 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,30 +15,66 @@ import (
 
 // checkGPUs compares the GPUs that a row names with those that the command was
 // given. Only CUDA can be held to them; any other backend takes what it finds.
-func checkGPUs(result *runners.Result, given []runners.GPU) {
+func checkGPUs(result *runners.Result, cell runners.Cell) {
 	printed := result.Conditions
-	count, err := strconv.Atoi(printed["gpu_count"])
+	seen, err := strconv.Atoi(printed["gpu_count"])
 	if err != nil {
 		return // it does not say
 	}
-	if printed["devices"] == "none" {
-		count = 0
+	names := strings.Split(printed["gpu"], "+")
+	if len(names) != seen {
+		names = slices.Repeat([]string{printed["gpu"]}, seen) // like ones are named once
 	}
-	isGiven := func(name string) bool {
-		return slices.ContainsFunc(given, func(gpu runners.GPU) bool { return gpu.Name == "" || gpuname.MayBeSame(gpu.Name, name) })
+	used := usedOf(names, printed["devices"])
+	if result.FoundGPU = len(cell.GPUs) == 0 && len(used) > 0; result.FoundGPU && len(used) < seen {
+		printed["gpu"], printed["gpu_count"] = strings.Join(slices.Compact(slices.Clone(used)), "+"), strconv.Itoa(len(used))
 	}
-	var fault string
-	switch {
-	case len(given) == 0:
-		result.FoundGPU = count > 0
-	case count == 0 && printed["n_gpu_layers"] != "0" && printed["devices"] != "none":
-		fault = `it ran on the CPU, though it was given a GPU; use a build for that GPU, or set "devices: cpu"`
-	case count > 0 && !slices.ContainsFunc(strings.Split(printed["gpu"], "+"), isGiven):
-		fault = fmt.Sprintf(`it ran on %s, and was given %s; name that GPU in "devices"`, printed["gpu"], given[0].Name)
-	case count > len(given) && printed["devices"] == "":
-		fault = fmt.Sprintf("it was given %d of the %d GPUs that it used (%s); add --device to the command", len(given), count, printed["gpu"])
+	// A sweep may well vary these itself.
+	isSwept := slices.ContainsFunc(slices.Collect(maps.Values(cell.Settings)), func(value string) bool { return value == printed["devices"] })
+	if isSwept || printed["n_gpu_layers"] == "0" || result.Value == nil || cmp.Or(result.Status, receipts.OK) != receipts.OK {
+		return
 	}
-	if fault != "" && result.Value != nil && (result.Status == "" || result.Status == receipts.OK) {
+	if fault := misplaced(cell, names, used, printed); fault != "" {
 		result.Status, result.Reason = receipts.Invalid, fault
 	}
+}
+
+// usedOf picks, from the GPUs that a build saw, those that its --device named.
+func usedOf(seen []string, devices string) (used []string) {
+	if devices == "none" {
+		return nil
+	}
+	for device := range strings.SplitSeq(devices, "/") {
+		at, err := strconv.Atoi(strings.TrimPrefix(device, gpuname.Backend(device)))
+		if err != nil || at >= len(seen) {
+			return seen
+		}
+		used = append(used, seen[at])
+	}
+	return used
+}
+
+func misplaced(cell runners.Cell, seen, used []string, printed receipts.Conditions) string {
+	given := cell.GPUs
+	switch {
+	case len(given) == 0 && len(used) > 0 && !cell.NoGPUFound:
+		return fmt.Sprintf("it was to run on the CPU alone, and used %s; add --device none to the command", used[0])
+	case len(given) == 0:
+		return ""
+	case len(used) == 0:
+		return `it ran on the CPU, though it was given a GPU; use a build for that GPU, or set "devices: cpu"`
+	case len(used) > len(given):
+		return fmt.Sprintf("it was given %d of the %d GPUs that it used (%s); add --device to the command", len(given), len(used), printed["gpu"])
+	case gpuname.Backend(given[0].Device) == "CUDA" && strings.Contains(printed["backends"], "CUDA"):
+		return ""
+	}
+	for i, name := range used {
+		isTwin := len(slices.DeleteFunc(slices.Clone(seen), func(other string) bool { return other != name })) > 1
+		isNamed := len(used) == len(seen) || strings.Split(printed["devices"], "/")[i] == given[i].Device
+		if given[i].Name != "" && !gpuname.MayBeSame(given[i].Name, name) || isTwin && !isNamed {
+			return fmt.Sprintf(`it ran on %s, and was given %s (%s); name the same device in "devices" and in the command`,
+				strings.TrimSpace(printed["devices"]+" "+name), given[i].Device, given[i].Name)
+		}
+	}
+	return ""
 }

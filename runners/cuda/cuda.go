@@ -37,6 +37,12 @@ const (
 	describeTimeout = 2 * time.Minute
 )
 
+// Kind is the runner of sweeps with "runner: cuda".
+var Kind = runners.Kind{
+	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: Builtin, Builtin: map[string]string{Builtin: Program()}, Keys: keys,
+	IsPath: func(key, value string) bool { return key == "shape" && isShapeFile(value) },
+}
+
 // Program returns the file of the build Builtin, which is benchd itself.
 var Program = sync.OnceValue(func() string {
 	path, err := os.Executable()
@@ -75,9 +81,6 @@ type Runner struct {
 	table func() (roofline.Table, error)
 }
 
-// Listing is none: the kernels run through CUDA's driver.
-func (*Runner) Listing(string) runners.Listing { return runners.NoListing }
-
 // Plan returns the cell's one launch.
 func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	r.mutex.Lock()
@@ -88,7 +91,7 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	table, tableFault := r.table()
 	problem, conditions, err := r.Problem(cell.Settings)
 	launch := runners.Launch{
-		Argv: childCommand(cell.Program, cell.Scratch, child.Time, problem), Tests: []string{test}, Conditions: conditions,
+		Argv: childCommand(cell.Program, cell.Scratch, child.Time, problem), Rows: []runners.Row{runners.TestRow(test)}, Conditions: conditions,
 		Read: func(outcome process.Outcome) ([]runners.Result, []runners.Launch) {
 			return []runners.Result{resultOf(outcome, problem, table)}, nil
 		},

@@ -10,14 +10,15 @@ import (
 	"github.com/benchd-dev/benchd/kernels"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/suggest"
+	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/cuda/internal/child"
 )
 
 // cuDNN is a value of attention that only the PyTorch build runs.
 const cuDNN = "cudnn"
 
-// Keys lists the settings that a sweep's matrix may hold.
-var Keys = append([]string{"shape", "phase"}, kernels.Keys...)
+// keys lists the settings that a sweep's matrix may hold.
+var keys = append([]string{"shape", "phase"}, kernels.Keys...)
 
 // fills names the settings that another one stands for.
 var fills = map[string][]string{"shape": {"heads", "kv_heads", "head_dim"}, "phase": {"query_len"}}
@@ -42,8 +43,8 @@ type SettingError struct {
 func (*Runner) Setting(key, value string) (string, error) {
 	word := strings.ToLower(value)
 	switch {
-	case !slices.Contains(Keys, key):
-		return "", fmt.Errorf("unknown key %q; %s", key, suggest.Hint(key, Keys))
+	case !slices.Contains(keys, key):
+		return "", fmt.Errorf("unknown key %q; %s", key, suggest.Hint(key, keys))
 	case key == "shape":
 		return spellShape(value)
 	case key == "phase" && word != "prefill" && word != "decode":
@@ -64,6 +65,21 @@ func (*Runner) Setting(key, value string) (string, error) {
 // Test refuses, since the matrix says all that is measured.
 func (*Runner) Test(string) (string, error) {
 	return "", errors.New(`the cuda runner has no tests; put "phase: [prefill, decode]" and "kv_len" in the matrix`)
+}
+
+// Check finds settings that are at odds.
+func (r *Runner) Check(cell runners.Cell) *runners.Fault {
+	switch {
+	case cell.Model != "":
+		return &runners.Fault{Key: "model", Message: `the cuda runner loads no model; to take the heads from one, put "shape: FILE.gguf" in the matrix`}
+	case len(cell.Command) > 0:
+		return &runners.Fault{Key: "command", Message: `only the command runner takes a command; to measure a kernel of your own, name its .cu or .ptx file in "builds"`}
+	}
+	_, _, err := r.Problem(cell.Settings)
+	if wrong, ok := errors.AsType[*SettingError](err); ok {
+		return &runners.Fault{Key: wrong.Key, Message: wrong.Error(), Skippable: wrong.Key == "kv_heads" && cell.Settings["shape"] == ""}
+	}
+	return nil
 }
 
 // Problem returns what a cell's settings ask for, and the conditions that name

@@ -21,13 +21,13 @@ type shapeOrError struct {
 	err error
 }
 
-// IsShapeFile reports whether a value of the setting "shape" is a path.
-func IsShapeFile(value string) bool {
+// isShapeFile reports whether a value of the setting "shape" is a path.
+func isShapeFile(value string) bool {
 	return strings.HasSuffix(strings.ToLower(value), ".gguf") || strings.Contains(value, "/")
 }
 
 func spellShape(value string) (string, error) {
-	if IsShapeFile(value) {
+	if isShapeFile(value) {
 		return value, nil
 	}
 	named, err := models.ShapeNamed(value)
@@ -39,7 +39,7 @@ func spellShape(value string) (string, error) {
 
 // shape has its name even with an error.
 func (r *Runner) shape(value string) (shape, error) {
-	if !IsShapeFile(value) {
+	if !isShapeFile(value) {
 		named, err := models.ShapeNamed(value)
 		if err != nil {
 			return shape{name: value}, err

@@ -29,8 +29,12 @@ func MayBeSame(a, b string) bool {
 	if Model(a) == Model(b) {
 		return true
 	}
-	hasModel := func(name string) bool { return strings.ContainsAny(Model(name), "0123456789") }
-	return Vendor(a) != "" && Vendor(a) == Vendor(b) && (!hasModel(a) || !hasModel(b))
+	return Vendor(a) != "" && Vendor(a) == Vendor(b) && (!HasModel(a) || !HasModel(b))
+}
+
+// HasModel reports whether a name says more than its maker.
+func HasModel(name string) bool {
+	return Vendor(name) == "" || strings.ContainsAny(Model(name), "0123456789")
 }
 
 // Vendor returns the maker in lower case, or "" if the name does not show it.
@@ -49,7 +53,10 @@ func Vendor(name string) string {
 }
 
 // IsSoftware reports whether the name is that of a CPU in the guise of a GPU.
-func IsSoftware(name string) bool { return software.MatchString(name) }
+// Mesa names a Ryzen's real one after the processor.
+func IsSoftware(name string) bool {
+	return software.MatchString(name) && !strings.Contains(name, "RADV")
+}
 
 // Backend returns the backend of one of llama.cpp's devices: Vulkan for Vulkan1.
 func Backend(device string) string { return backend.FindStringSubmatch(device)[1] }

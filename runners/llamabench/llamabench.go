@@ -20,11 +20,19 @@ import (
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/filehash"
 	"github.com/benchd-dev/benchd/runners/gguf"
+	"github.com/benchd-dev/benchd/runners/perplexity"
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
 // Name is the runner's name in a sweep.
 const Name = "llama-bench"
+
+// Kind is the runner of sweeps that name none.
+var Kind = runners.Kind{
+	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: "llama-bench", Keys: keys(),
+	Listing:   func(string) runners.Listing { return runners.Steered },
+	NewScorer: func() runners.Scorer { return &perplexity.Runner{} },
+}
 
 // allLayers is more than any model has. Only recent builds understand -1.
 const allLayers = "999"
@@ -45,12 +53,21 @@ type request struct {
 	arguments            []string
 	fault, skip, invalid string
 	warnings             []string
+	notice               string
 	// observed goes into each of the cell's receipts.
 	observed map[string]any
 }
 
-// Listing is that of llama-bench itself, or of a script that passes its arguments on.
-func (*Runner) Listing(string) runners.Listing { return runners.Steered }
+// Check sees to it that there is a model.
+func (*Runner) Check(cell runners.Cell) *runners.Fault {
+	switch {
+	case len(cell.Command) > 0:
+		return &runners.Fault{Key: "command", Message: `only the command runner takes a command; add "runner: command"`}
+	case cell.Model == "":
+		return &runners.Fault{Key: "model", Message: `the sweep has no model; add "model: FILE.gguf", or "model: {shape: tiny}" for one that needs no download`}
+	}
+	return nil
+}
 
 // Plan returns the cell's launches.
 func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
@@ -121,7 +138,9 @@ func (r *request) decide() {
 	case r.cell.NoGPUFound && layers != "" && layers != "0" && layers != layersThatFit:
 		r.invalid = fmt.Sprintf(`n_gpu_layers is %s, but there is no GPU and it runs on the CPU; to measure the CPU, set "devices: cpu"`, layers)
 	default:
-		given["n_gpu_layers"] = "0"
+		if given["n_gpu_layers"] = "0"; layers != "" && layers != "0" && !r.cell.NoGPUFound {
+			r.notice = "on the CPU, n_gpu_layers is 0"
+		}
 	}
 
 	batch, _ := strconv.Atoi(cmp.Or(given["n_batch"], receipts.LlamaBenchDefault("n_batch")))
@@ -172,7 +191,7 @@ func (r *request) spell() {
 		if flagKey.MatchString(key) {
 			value := r.asked[key]
 			delete(r.asked, key)
-			r.asked[ConditionOf(key)] = value
+			r.asked[runners.ConditionOf(key)] = value
 			if r.pass(key, value); !r.flags.has(key) {
 				r.skip = "this build has no " + key
 			}
@@ -214,7 +233,7 @@ func (r *request) deviceArguments() []string {
 }
 
 func (r *request) launch(tests []test) runners.Launch {
-	launch := runners.Launch{Conditions: r.asked, Observations: r.observations(tests), Fault: r.fault, Skip: r.skip, Invalid: r.invalid, Warnings: r.warnings}
+	launch := runners.Launch{Conditions: r.asked, Observations: r.observations(tests), Fault: r.fault, Skip: r.skip, Invalid: r.invalid, Warnings: r.warnings, Notice: r.notice}
 	model, err := withoutCommas(r.cell.Model, r.cell.Scratch)
 	if err != nil {
 		launch.Skip = err.Error()
@@ -233,7 +252,7 @@ func (r *request) launch(tests []test) runners.Launch {
 		}
 	}
 	for _, t := range tests {
-		launch.Tests = append(launch.Tests, t.String())
+		launch.Rows = append(launch.Rows, runners.TestRow(t.String()))
 	}
 	launch.Read = func(outcome process.Outcome) ([]runners.Result, []runners.Launch) { return r.read(tests, outcome) }
 	return launch

@@ -50,9 +50,7 @@ func (r *request) unestimated() string {
 // estimate is for the longest of the tests: llama-bench makes a context for each in turn.
 func (r *request) estimate(tests []test, layers int, free []int64, flash bool) (fit.Estimate, error) {
 	settings := fit.Settings{TypeK: r.setting("type_k"), TypeV: r.setting("type_v"), FlashAttention: flash, NoKVOffload: r.setting("no_kv_offload") == "on"}
-	batch, _ := strconv.Atoi(r.setting("n_batch"))
-	ubatch, _ := strconv.Atoi(r.setting("n_ubatch"))
-	settings.UBatch = min(batch, ubatch)
+	settings.UBatch = r.ubatch()
 	for _, t := range tests {
 		settings.Context = max(settings.Context, t.Prompt+t.Generated+t.Depth)
 	}
@@ -78,6 +76,12 @@ func (r *request) shares(free []int64) []int64 {
 		return free
 	}
 	return slices.Repeat([]int64{1}, len(shares))
+}
+
+func (r *request) ubatch() int {
+	batch, _ := strconv.Atoi(r.setting("n_batch"))
+	ubatch, _ := strconv.Atoi(r.setting("n_ubatch"))
+	return min(batch, ubatch)
 }
 
 func (r *request) layers() int {

@@ -108,10 +108,14 @@ func (r *request) result(row formats.LlamaBenchRow, log string, placed placement
 	}
 	result := runners.Result{Receipt: receipts.Receipt{Status: receipts.OK, Value: &row.TokensPerSecond, Samples: row.Samples, Conditions: conditions}}
 	result.Observations = map[string]any{}
+	if len(placed.used) == 1 && placed.used[0].PCI != "" {
+		result.Observations[runners.ObservedAddress] = placed.used[0].PCI
+	}
 	r.checkGraph(&result, placed)
 	if reason := cmp.Or(r.checkDevice(row, placed), r.checkSettings(row, log)); reason != "" {
 		result.Status, result.Reason = receipts.Invalid, reason
 	}
+	r.addShare(&result, row.Test)
 	for _, match := range buildWarning.FindAllStringSubmatch(log, -1) {
 		result.Warnings = append(result.Warnings, "llama-bench says: "+match[1])
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/formats"
 	"github.com/benchd-dev/benchd/receipts/suggest"
+	"github.com/benchd-dev/benchd/runners"
 )
 
 // A setting is one of llama-bench's columns and the flag that sets it.
@@ -69,7 +70,6 @@ var flagKey = regexp.MustCompile(`^--?[a-z][a-z0-9-]*$`)
 // Setting checks a matrix value. A key that is written as a flag, such as
 // --fused-moe, reaches a setting that benchd does not know.
 func (*Runner) Setting(key, value string) (string, error) {
-	known := []string{"quant"}
 	bare := strings.ReplaceAll(strings.TrimLeft(key, "-"), "_", "-")
 	for _, s := range settings {
 		if s.key == key {
@@ -82,7 +82,6 @@ func (*Runner) Setting(key, value string) (string, error) {
 		if slices.Contains(s.flags, "-"+bare) || slices.Contains(s.flags, "--"+bare) || strings.ReplaceAll(s.key, "_", "-") == bare {
 			return "", fmt.Errorf("unknown key %q; did you mean %q?", key, s.key)
 		}
-		known = append(known, s.key)
 	}
 	switch {
 	case slices.Contains([]string{"n-prompt", "n-gen", "n-depth", "p", "n", "d", "pg"}, bare):
@@ -90,18 +89,21 @@ func (*Runner) Setting(key, value string) (string, error) {
 	case slices.Contains(ownFlags, "-"+bare), slices.Contains(ownFlags, "--"+bare):
 		return "", fmt.Errorf(`%q is benchd's to set, from the sweep's "model" and "devices"`, key)
 	case !flagKey.MatchString(key):
-		return "", fmt.Errorf("unknown key %q; %s", key, suggest.Hint(key, known))
+		return "", fmt.Errorf("unknown key %q; %s", key, suggest.Hint(key, keys()))
 	case strings.Contains(value, ",") || value == "":
 		return "", fmt.Errorf("%s cannot be %q; give one value, or a YAML list of them", key, value)
-	case receipts.ClassOf(ConditionOf(key)) != receipts.Workload:
-		return "", fmt.Errorf("%s would overwrite the condition %q, which benchd records itself", key, ConditionOf(key))
+	case receipts.ClassOf(runners.ConditionOf(key)) != receipts.Workload:
+		return "", fmt.Errorf("%s would overwrite the condition %q, which benchd records itself", key, runners.ConditionOf(key))
 	}
-	return value, receipts.CheckKey(ConditionOf(key))
+	return value, receipts.CheckKey(runners.ConditionOf(key))
 }
 
-// ConditionOf returns the condition that records a matrix key.
-func ConditionOf(key string) string {
-	return strings.ReplaceAll(strings.TrimLeft(key, "-"), "-", "_")
+func keys() []string {
+	known := []string{"quant"}
+	for _, s := range settings {
+		known = append(known, s.key)
+	}
+	return known
 }
 
 func whole(least, most int) func(string) (string, error) {

@@ -84,7 +84,7 @@ func (l *Library) calibrate(ctx context.Context, source Source, input, path stri
 			if err := os.WriteFile(filepath.Join(dir, textName), text.Content, 0o600); err != nil {
 				return err
 			}
-			placing, env := l.Placing(ctx, tool, input, text.Context)
+			placing, env := l.Tools.Placing(ctx, tool, input, text.Context)
 			argv := slices.Concat([]string{tool, "-m", input, "-f", textName, "-o", partial, "--no-ppl"}, text.Arguments(), placing)
 			outcome := process.Run(ctx, process.Spec{Argv: argv, Env: env, Dir: dir, Timeout: text.Timeout, Locks: locks})
 			if tooFewTokens.MatchString(outcome.Stdout + outcome.Stderr) {

@@ -40,7 +40,7 @@ func (l *Library) CanMake(ctx context.Context, source Source) error {
 		return nil
 	}
 	path, _ := l.Path(ctx, source) // the caller has seen its error
-	if IsCalibrated(path) && !exists(filepath.Join(filepath.Dir(path), matrixName)) && len(l.Tools("llama-imatrix")) == 0 {
+	if IsCalibrated(path) && !exists(filepath.Join(filepath.Dir(path), matrixName)) && len(l.Tools.Find("llama-imatrix")) == 0 {
 		return MissingTool("llama-imatrix")
 	}
 	_, err := l.quantizerFor(ctx, source.Quant)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/benchd-dev/benchd/runners/filehash"
 	"github.com/benchd-dev/benchd/runners/gguf"
+	"github.com/benchd-dev/benchd/runners/llama"
 	"github.com/benchd-dev/benchd/runners/models/cache"
 )
 
@@ -66,14 +67,11 @@ type Library struct {
 	Hashes *filehash.Cache
 	// Calibration is nil if the sweep has no text for importance matrices.
 	Calibration *Calibration
-	// Tools returns the copies of one of llama.cpp's programs, the preferred one first.
-	Tools func(name string) []string
-	// Env is what the tools need to start, as in process.Spec.
-	Env []string
-	// Placing returns the arguments and variables with which a tool runs the
-	// model in a context of so many tokens.
-	Placing func(ctx context.Context, tool, model string, tokens int) (arguments, env []string)
+	Tools       *llama.Tools
+	// DryRun keeps Find from making anything.
+	DryRun bool
 
+	files map[Source]File
 	// headers holds a headerInfo for each hash, and usages what each quantizer's --help says.
 	headers         sync.Map
 	usages          map[string]string

@@ -13,6 +13,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts/userdirs"
 	"github.com/benchd-dev/benchd/runners/filehash"
 	"github.com/benchd-dev/benchd/runners/gguf"
+	"github.com/benchd-dev/benchd/runners/llama"
 	"github.com/benchd-dev/benchd/runners/models/cache"
 )
 
@@ -24,21 +25,18 @@ func testLibrary(t *testing.T, build string, made *[]string) *Library {
 		return nil, func() {}, nil
 	}
 	t.Cleanup(files.Release)
-	return &Library{
-		Cache: files, Hashes: &filehash.Cache{Dir: t.TempDir()},
-		Placing: func(context.Context, string, string, int) ([]string, []string) {
-			return []string{"-t", "1"}, []string{"CUDA_VISIBLE_DEVICES="}
-		},
-		Tools: func(name string) []string {
-			for _, dir := range userdirs.ToolDirs("llama.cpp-" + build) {
-				if exists(filepath.Join(dir, name)) {
-					return []string{filepath.Join(dir, name)}
-				}
-			}
-			t.Fatalf(`llama.cpp %s is not installed; run "make test"`, build)
-			return nil
-		},
+	tools := &llama.Tools{Threads: 1, Place: func(context.Context, string, []string) (pin, _ []string, _ []int64) {
+		return []string{"CUDA_VISIBLE_DEVICES="}, nil, nil
+	}}
+	for _, dir := range userdirs.ToolDirs("llama.cpp-" + build) {
+		if exists(filepath.Join(dir, "llama-bench")) {
+			tools.Beside = append(tools.Beside, filepath.Join(dir, "llama-bench"))
+		}
 	}
+	if len(tools.Beside) == 0 {
+		t.Fatalf(`llama.cpp %s is not installed; run "make test"`, build)
+	}
+	return &Library{Cache: files, Hashes: &filehash.Cache{Dir: t.TempDir()}, Tools: tools}
 }
 
 // narrowModel has rows that are no multiple of 256 in all but one matrix of each layer.
@@ -70,7 +68,7 @@ func TestFallbacksAndBitsAreThoseThatLlamaQuantizeLogs(t *testing.T) {
 			}
 			described, _ := library.Describe(t.Context(), source, path)
 			header, _ := gguf.Read(t.Context(), path)
-			log, err := exec.Command(library.Tools("llama-quantize")[0], from, filepath.Join(t.TempDir(), "out"), quant).CombinedOutput()
+			log, err := exec.Command(library.Tools.Find("llama-quantize")[0], from, filepath.Join(t.TempDir(), "out"), quant).CombinedOutput()
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -149,7 +147,7 @@ func TestATypeThatAsksForAMatrixGetsOne(t *testing.T) {
 	var made []string
 	library, from := testLibrary(t, "9222", &made), narrowModel(t)
 	// A fork's own type, which is Q4_0 with a matrix.
-	fork, realTools := filepath.Join(t.TempDir(), "llama-quantize"), library.Tools
+	fork, realTools := filepath.Join(t.TempDir(), "llama-quantize"), library.Tools.Find
 	script := `#!/bin/sh
 case $1 in
 --help) echo "  99  or  Q4_FORK : a fork's" ;;
@@ -163,12 +161,7 @@ esac`
 		}
 	}
 	library.Calibration = &Calibration{Text: Text{File: text, Context: 32, Chunks: 2}}
-	library.Tools = func(name string) []string {
-		if name == "llama-quantize" {
-			return []string{fork}
-		}
-		return realTools(name)
-	}
+	library.Tools.Beside = append([]string{fork}, library.Tools.Beside...)
 	for _, steps := range []int{3, 0} {
 		made = nil
 		if path, err := library.Make(t.Context(), Source{From: from, Quant: "Q4_FORK"}); err != nil || !IsCalibrated(path) || len(made) != steps {

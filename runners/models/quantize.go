@@ -75,7 +75,7 @@ func (l *Library) quantize(ctx context.Context, source Source, path string) erro
 // quantizerFor returns the first llama-quantize that lists the type.
 func (l *Library) quantizerFor(ctx context.Context, quant string) (string, error) {
 	var known []string
-	for _, quantizer := range l.Tools("llama-quantize") {
+	for _, quantizer := range l.Tools.Find("llama-quantize") {
 		if known = append(known, l.typesOf(ctx, quantizer)...); slices.Contains(known, quant) {
 			return quantizer, nil
 		}
@@ -96,7 +96,7 @@ func (l *Library) typesOf(ctx context.Context, quantizer string) (types []string
 // ToolFor returns the first copy of a program that comes with a quantizer for
 // the type, since an older build cannot load it. If none does, it returns the first.
 func (l *Library) ToolFor(ctx context.Context, name, quant string) (string, error) {
-	tools := l.Tools(name)
+	tools := l.Tools.Find(name)
 	if len(tools) == 0 {
 		return "", MissingTool(name)
 	}
@@ -123,7 +123,9 @@ func (l *Library) usageOf(ctx context.Context, quantizer string) string {
 }
 
 // withoutGPUs keeps a quantizer, which has no use for one, from disturbing a GPU.
-func (l *Library) withoutGPUs() []string { return append(slices.Clip(l.Env), "CUDA_VISIBLE_DEVICES=") }
+func (l *Library) withoutGPUs() []string {
+	return append(slices.Clip(l.Tools.Env), "CUDA_VISIBLE_DEVICES=")
+}
 
 func quantizeFailure(outcome process.Outcome) error {
 	if outcome.Err == nil {

@@ -4,16 +4,20 @@
 package perplexity
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"time"
 
-	"github.com/benchd-dev/benchd/runners/gguf"
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/filehash"
 	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -33,127 +37,130 @@ const (
 // leastScored is the fewest tokens for which llama-perplexity prints a summary.
 const leastScored = 100
 
-// A Job is one model reading a text.
-type Job struct {
-	Program, Model string
-	Text           models.LoadedText
-	// Placing are the arguments that choose layers and threads.
-	Placing []string
-	// Env and Locks are as in process.Spec.
-	Env   []string
-	Locks []*os.File
+// Runner implements runners.Scorer. It serves one run.
+type Runner struct {
+	load func() (models.LoadedText, error)
+	// broken holds, by their path, why logits could not be made. They are not tried again for each quant.
+	broken map[string]error
 }
 
-func (j Job) argv(logits string, more ...string) []string {
-	return slices.Concat([]string{j.Program, "-m", j.Model}, j.Text.Arguments(), j.Placing, []string{"--kl-divergence-base", logits}, more)
+// A scoring is one file's, against one reference.
+type scoring struct {
+	*runners.Quality
+	text                   models.LoadedText
+	model, program, logits string
 }
 
-func (j Job) run(ctx context.Context, argv []string) process.Outcome {
-	return process.Run(ctx, process.Spec{Argv: argv, Env: j.Env, Timeout: j.Text.Timeout, Locks: j.Locks})
-}
-
-// ScoreArgv returns the command line that Score runs. The logits hold the text's tokens.
-func (j Job) ScoreArgv(logits string) []string { return j.argv(logits, "--kl-divergence") }
-
-// Score compares the model with the logits of its reference. It returns the
-// last try's outcome, and how many tries there were.
-func (j Job) Score(ctx context.Context, logits string) (score Score, outcome process.Outcome, tries int, err error) {
-	began := time.Now()
-	for tries = 1; ; tries++ {
-		outcome = j.run(ctx, j.ScoreArgv(logits))
-		if err := failureOf(outcome); err != nil {
-			return Score{}, outcome, tries, err
-		}
-		score, err = parse(outcome.Stdout)
-		if !errors.Is(err, errCutShort) {
-			return score, outcome, tries, err
-		}
-		if tries >= mostTries || tries >= leastTries && time.Since(began) > patience {
-			return Score{}, outcome, tries, fmt.Errorf("%w in each of %d tries", err, tries)
-		}
+// Plan returns the one launch that scores the cell's model.
+func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
+	s := &scoring{Quality: cell.Quality, model: cell.Model}
+	name, quant := s.Model.Name()
+	launch := runners.Launch{Once: true, Timeout: s.Text.Timeout, Conditions: receipts.Conditions{
+		"runner": Name, "model": name, "quant": quant, "text": filepath.Base(s.Text.File), "n_ctx": strconv.Itoa(s.Text.Context), "chunks": "all",
+	}}
+	if s.Text.Chunks > 0 {
+		launch.Conditions["chunks"] = strconv.Itoa(s.Text.Chunks)
 	}
+	for _, metric := range []string{receipts.KLDivergence, receipts.Perplexity} {
+		launch.Rows = append(launch.Rows, runners.Row{Metric: metric, Better: receipts.Lower, Conditions: receipts.Conditions{"test": "loss"}})
+	}
+	if r.load == nil {
+		r.load, r.broken = sync.OnceValues(s.Text.Load), map[string]error{}
+	}
+	if err := r.describe(ctx, s, &launch); err != nil {
+		launch.Fault = err.Error()
+	}
+	launch.Prepare = func(ctx context.Context) (runners.Launch, error) { return r.prepare(ctx, s, launch) }
+	return []runners.Launch{launch}
 }
 
-// WriteLogits saves what the model predicts for the text, for others to be scored against.
-func (j Job) WriteLogits(ctx context.Context, path string) error {
-	text := path + ".txt"
-	defer os.Remove(text)
-	if err := os.WriteFile(text, j.Text.Content, 0o600); err != nil {
+// describe adds what names the result. Another text or reference gives other figures, so it starts another series.
+func (r *Runner) describe(ctx context.Context, s *scoring, launch *runners.Launch) (err error) {
+	if _, err := os.Stat(s.Reference.Path); s.Reference.Path != "" && err != nil {
+		return errors.New("the reference is missing: there is no " + s.Reference.Path)
+	}
+	if s.text, err = r.load(); err != nil {
 		return err
 	}
-	if err := failureOf(j.run(ctx, j.argv(path, "-f", text))); err != nil {
-		return err
+	if len(s.Library.Tools.Find(Name)) == 0 {
+		return models.MissingTool(Name)
 	}
-	return j.checkLogits(path)
-}
-
-// logitsHeader begins a file of logits. Each chunk's tokens follow it, and then
-// a row for each token that is scored.
-type logitsHeader struct {
-	Magic                       [8]byte
-	Context, Vocabulary, Chunks int32
-}
-
-// scored counts the tokens of each chunk's second half, but for its last.
-func scored(context, chunks int64) int64 { return chunks * (context - 1 - context/2) }
-
-func logitsSize(context, vocabulary, chunks int64) int64 {
-	row := 2 * (2*((vocabulary+1)/2) + 4)
-	return int64(binary.Size(logitsHeader{})) + 4*context*chunks + row*scored(context, chunks)
-}
-
-// checkLogits looks at the file, since the program does not check its writes.
-func (j Job) checkLogits(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return errors.New("it saved no logits")
+	if s.Library.DryRun {
+		return nil // the rest would hash large files
 	}
-	defer file.Close()
-	size, err := file.Seek(0, io.SeekEnd)
+	file, err := s.Library.Describe(ctx, s.Model, s.model)
 	if err != nil {
 		return err
 	}
-	var header logitsHeader
-	// It writes this much before it reads the text.
-	const beforeText = 12
-	err = binary.Read(io.NewSectionReader(file, 0, size), binary.NativeEndian, &header)
-	context, chunks := int64(header.Context), int64(header.Chunks)
-	switch {
-	case size == beforeText:
-		return j.Text.TooShort()
-	case err != nil || string(header.Magic[:]) != "_logits_":
-		return errors.New("what it saved is no file of logits")
-	case size < logitsSize(context, int64(header.Vocabulary), chunks):
-		return errors.New("the logits that it saved are cut short")
-	case scored(context, chunks) < leastScored:
-		return fmt.Errorf(`only %d tokens of %s would be scored, and it takes %d; use a longer text, or more "chunks"`, scored(context, chunks), j.Text.File, leastScored)
+	// It is named by its source's content, and need not exist for that.
+	folder, err := s.Library.Folder(ctx, s.Reference)
+	if err != nil {
+		return err
+	}
+	s.logits = filepath.Join(folder, "logits-"+s.text.Key()+".bin")
+	launch.Conditions = launch.Conditions.With(file.Conditions, receipts.Conditions{"text_hash": s.text.Hash[:16], "reference_hash": filepath.Base(folder)})
+	launch.Identity = filehash.Text(file.Conditions["model_hash"], filepath.Base(folder), s.text.Key())[:16]
+	if file.Conditions["weights"] == "synthetic" {
+		launch.Warnings = append(launch.Warnings, receipts.MeaninglessLoss)
+	}
+	if calibration, _ := s.Library.CalibrationText(s.Model); models.IsCalibrated(s.model) && calibration.Hash == s.text.Hash {
+		launch.Warnings = append(launch.Warnings, `it was calibrated on the text that scores it, which flatters its loss; give "calibration" another text`)
 	}
 	return nil
 }
 
-// CheckText says if a text's settings score too few tokens, however long it is.
-func CheckText(text models.Text) error {
-	if count := scored(int64(text.Context), int64(text.Chunks)); text.Chunks > 0 && count < leastScored {
-		return fmt.Errorf(`only the second half of each chunk is scored, which makes %d tokens, and it takes %d; raise "chunks" or "context"`, count, leastScored)
+func (r *Runner) prepare(ctx context.Context, s *scoring, launch runners.Launch) (_ runners.Launch, err error) {
+	if s.program, err = s.Library.ToolFor(ctx, Name, launch.Conditions["quant"]); err != nil {
+		return launch, err
 	}
-	return nil
+	if r.broken[s.logits] == nil {
+		r.broken[s.logits] = s.keepLogits(ctx)
+	}
+	if err := r.broken[s.logits]; err != nil {
+		return launch, err
+	}
+	// The layers go by the free memory, which another's launch would take from.
+	_, done, err := s.Library.Cache.Working(ctx, "scoring "+launch.Conditions["model"]+" "+launch.Conditions["quant"])
+	if err != nil {
+		return launch, err
+	}
+	defer done()
+	// The logits hold the text's tokens.
+	launch.Argv, launch.Env = s.command(ctx, s.model, s.logits, "--kl-divergence")
+	launch.Prepare = nil
+	began, tries := time.Now(), 0
+	launch.Read = func(outcome process.Outcome) ([]runners.Result, []runners.Launch) {
+		tries++
+		score, err := parse(outcome.Stdout)
+		err = cmp.Or(failureOf(outcome), err)
+		if errors.Is(err, errCutShort) {
+			if tries < leastTries || tries < mostTries && time.Since(began) <= patience {
+				return nil, []runners.Launch{launch}
+			}
+			err = fmt.Errorf("%w in each of %d tries", err, tries)
+		}
+		return resultsOf(launch.Rows, score, tries, outcome, err), nil
+	}
+	return launch, nil
 }
 
-// LogitsSize returns about how many bytes WriteLogits writes, or 0 if that is not known.
-func LogitsSize(ctx context.Context, model string, text models.LoadedText) int64 {
-	header, err := gguf.Read(ctx, model)
-	if err != nil {
-		return 0
-	}
-	// Prose has about four bytes a token, and code three.
-	chunks := int64(len(text.Content)/3/text.Context + 1)
-	if text.Chunks > 0 {
-		chunks = min(chunks, int64(text.Chunks))
-	}
-	for _, t := range header.Tensors {
-		if t.Name == "token_embd.weight" && len(t.Dims) == 2 {
-			return logitsSize(int64(text.Context), t.Dims[1], chunks)
+func (s *scoring) command(ctx context.Context, model, logits string, more ...string) (argv, env []string) {
+	placing, env := s.Library.Tools.Placing(ctx, s.program, model, s.text.Context)
+	return slices.Concat([]string{s.program, "-m", model}, s.text.Arguments(), placing, []string{"--kl-divergence-base", logits}, more), env
+}
+
+func resultsOf(rows []runners.Row, score Score, tries int, outcome process.Outcome, err error) (results []runners.Result) {
+	for i, value := range []float64{score.KL, score.Perplexity} {
+		result := runners.Result{Receipt: receipts.Receipt{Value: &value}}
+		if err != nil {
+			result = runners.Failure("", outcome, err.Error())
 		}
+		result.Metric, result.Better, result.Conditions = rows[i].Metric, rows[i].Better, rows[i].Conditions
+		result.Observations = map[string]any{"tries": tries}
+		for name, figure := range score.Details {
+			result.Observations[name] = figure
+		}
+		results = append(results, result)
 	}
-	return 0
+	return results
 }

@@ -72,7 +72,7 @@ func TestLogitsThatAreCutShortAreRefused(t *testing.T) {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		err := Job{Text: models.LoadedText{Text: models.Text{Context: 64}}}.checkLogits(path)
+		err := checkLogits(path, models.Text{Context: 64})
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%d bytes give %v, want %q", len(content), err, want)
 		}

@@ -39,9 +39,16 @@ func (s Source) List(ctx context.Context, build devices.Build) devices.Listing {
 		return listing
 	}
 	path := filepath.Join(s.Dir, filehash.Text(build.Key)[:16])
-	if !slices.ContainsFunc(listing.GPUs, isReal) {
-		earlier, _ := os.ReadFile(path) // there is none before the first listing
-		listing.Earlier = slices.DeleteFunc(parse(string(earlier)), func(gpu devices.GPU) bool { return gpu.Software && listing.Fault == "" })
+	content, _ := os.ReadFile(path) // there is none before the first listing
+	earlier, now := parse(string(content)), realOnes(listing.GPUs)
+	switch info, _ := os.Stat(path); {
+	case listing.Fault != "":
+		listing.Earlier = earlier
+	// A card that was replaced, or that a new driver names otherwise, is not missing.
+	case len(now) < len(realOnes(earlier)) && (len(now) == 0 || info != nil && time.Since(info.ModTime()) < missedFor):
+		listing.Earlier = slices.DeleteFunc(realOnes(earlier), func(gpu devices.GPU) bool {
+			return slices.ContainsFunc(now, func(other devices.GPU) bool { return other.Name == gpu.Name })
+		})
 	}
 	if len(listing.GPUs) > 0 && len(listing.Earlier) == 0 && os.MkdirAll(s.Dir, 0o700) == nil {
 		_ = renameio.WriteFile(path, []byte(printed), 0o600) // a run can do without
@@ -49,7 +56,12 @@ func (s Source) List(ctx context.Context, build devices.Build) devices.Listing {
 	return listing
 }
 
-func isReal(gpu devices.GPU) bool { return !gpu.Software }
+// missedFor is how long one of several cards is missed. After that it was taken out.
+const missedFor = 7 * 24 * time.Hour
+
+func realOnes(gpus []devices.GPU) []devices.GPU {
+	return slices.DeleteFunc(slices.Clone(gpus), func(gpu devices.GPU) bool { return gpu.Software })
+}
 
 var cudaBackend = regexp.MustCompile(`failed to initialize CUDA|found \d+ CUDA devices|loaded CUDA backend|(?m:^\s*CUDA\d+: )`)
 

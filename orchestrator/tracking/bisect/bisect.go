@@ -14,6 +14,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
+	"github.com/benchd-dev/benchd/orchestrator/tracking"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -22,16 +23,16 @@ import (
 
 // A Task is one search.
 type Task struct {
-	Bench *orchestrator.Bench
-	DB    *store.Store
-	Sweep *sweep.Sweep
+	Executor *orchestrator.Executor
+	DB       *store.Store
+	Sweep    *sweep.Sweep
 	// Good and Bad are refs of the sweep's repository.
 	Good, Bad string
 	MarginPct float64
 	// MaxRounds bounds each A/B.
 	MaxRounds int
 	// Options are those of each A/B. RunID, if set, names the search. Without
-	// it, an unfinished search of the same commits and cells is taken up.
+	// it, an unfinished search of the same commits and cells is resumed.
 	Options orchestrator.Options
 	// Restart begins anew all the same.
 	Restart bool
@@ -44,7 +45,7 @@ func (t Task) Run(ctx context.Context) (outcome receipts.Bisection, err error) {
 	if t.Persist == nil {
 		t.Persist = func(ctx context.Context, step func(context.Context) error) error { return step(ctx) }
 	}
-	repository, err := t.Bench.RepositoryOf(t.Sweep)
+	repository, err := t.Executor.RepositoryOf(t.Sweep)
 	if err != nil {
 		return outcome, err
 	}
@@ -82,10 +83,7 @@ func (t Task) Run(ctx context.Context) (outcome receipts.Bisection, err error) {
 		return outcome, context.Cause(ctx)
 	}
 	outcome.ID = id
-	return outcome, t.Persist(ctx, func(ctx context.Context) error {
-		_, err := t.DB.Pool().Exec(ctx, `update benchd_private.bisections set finished_at = now(), outcome = $2 where id = $1`, id, outcome)
-		return err
-	})
+	return outcome, t.Persist(ctx, func(ctx context.Context) error { return tracking.EndBisection(ctx, t.DB, outcome) })
 }
 
 // begin returns the search's ID.
@@ -96,19 +94,17 @@ func (t Task) begin(ctx context.Context, line []receipts.Commit) (id string, err
 	if err != nil {
 		return "", err
 	}
-	parts := []string{t.Options.RunID, t.Bench.Host.Name, t.Sweep.File, t.Sweep.Source, line[0].Hash, line[len(line)-1].Hash, fmt.Sprint(t.MarginPct, t.MaxRounds, t.Sweep.Devices)}
+	parts := []string{t.Options.RunID, t.Executor.Host.Name, t.Sweep.File, t.Sweep.Source, line[0].Hash, line[len(line)-1].Hash, fmt.Sprint(t.MarginPct, t.MaxRounds, t.Sweep.Devices)}
 	for _, cell := range cells {
 		parts = append(parts, fmt.Sprintf("%q %q %q", cell.Point, cell.Conditions, cell.Tests))
 	}
 	fresh := cmp.Or(t.Options.RunID, receipts.NewRunID(time.Now()))
-	err = t.Persist(ctx, func(ctx context.Context) error {
-		return t.DB.Pool().QueryRow(ctx, `
-			with newest as (select id, finished_at from benchd_private.bisections where search = $2 and not $3 order by started_at desc limit 1)
-			insert into benchd_private.bisections (id, search) values (coalesce((select id from newest where finished_at is null), $1), $2)
-			on conflict (id) do update set search = $2 returning id`, fresh, filehash.Text(parts...), t.Restart).Scan(&id)
+	err = t.Persist(ctx, func(ctx context.Context) (err error) {
+		id, err = tracking.BeginBisection(ctx, t.DB, fresh, filehash.Text(parts...), t.Restart)
+		return err
 	})
 	if err == nil && id != fresh {
-		t.Bench.Observer.Notice("taking up the search " + id + "; --restart begins anew")
+		t.Executor.Observer.Notice("resuming the search " + id + "; --restart begins anew")
 	}
 	return id, err
 }
@@ -195,12 +191,12 @@ func (t Task) ab(ctx context.Context, name, base, candidate string, marginPct fl
 		return options.RunID, rows, err
 	}
 	side := func(commit string) receipts.Selector { return receipts.Selector{receipts.Is("build", commit[:12])} }
-	t.Bench.Observer.Working(fmt.Sprintf("measuring %.12s against %.12s", candidate, base))
-	outcome, err := t.Bench.AB(ctx, t.Sweep, orchestrator.Contest{
+	t.Executor.Observer.Working(fmt.Sprintf("measuring %.12s against %.12s", candidate, base))
+	outcome, err := t.Executor.AB(ctx, t.Sweep, orchestrator.ABOptions{
 		Base: side(base), Candidate: side(candidate), FromFileOnly: true, Rule: abtest.Rule{MaxRounds: t.MaxRounds, MarginPct: marginPct},
 	}, options)
 	if err == nil {
-		t.Bench.Observer.Notice(report.Comparisons(report.Question{Base: base[:12], Candidate: candidate[:12]}, outcome.Comparisons).Headline)
+		t.Executor.Observer.Notice(report.Comparisons(report.Question{Base: base[:12], Candidate: candidate[:12]}, outcome.Comparisons).Headline)
 	}
 	return options.RunID, outcome.Comparisons, cmp.Or(context.Cause(ctx), err)
 }

@@ -128,7 +128,7 @@ func asOwner(ctx context.Context, db *store.Store, name, statements string, chec
 		var allowed, exists bool
 		err := tx.QueryRow(ctx, `
 			select pg_get_userbyid(relowner), pg_has_role(relowner, 'member'), exists (select from pg_roles where rolname = $1)
-			from pg_class where oid = 'benchd_private.receipts'::regclass`, name).Scan(&owner, &allowed, &exists)
+			from pg_class where oid = 'benchd.receipts'::regclass`, name).Scan(&owner, &allowed, &exists)
 		switch {
 		case err != nil:
 			return err

@@ -16,7 +16,7 @@ import (
 	"strconv"
 
 	"github.com/benchd-dev/benchd/orchestrator/queue"
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
 )

@@ -17,7 +17,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/benchd-dev/benchd/orchestrator/web/api"
+	"github.com/benchd-dev/benchd/orchestrator/web/internal/api"
 	"github.com/benchd-dev/benchd/receipts/store"
 )
 

@@ -112,7 +112,7 @@ func (f *File) clear(ctx context.Context, tx pgx.Tx) error {
 	var used, served bool
 	var version int
 	err := tx.QueryRow(ctx, `
-		select exists (select from benchd_private.runs), exists (select from benchd_private.live_daemons), max(version_id)
+		select exists (select from benchd_private.runs), exists (select from benchd.hosts where daemons > 0), max(version_id)
 		from benchd_private.migrations`).Scan(&used, &served, &version)
 	switch {
 	case err != nil:

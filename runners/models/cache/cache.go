@@ -8,10 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -19,12 +17,12 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/runners/lru"
 )
 
 const (
 	// LimitVariable sets the cache's size, in GB.
 	LimitVariable = "BENCHD_CACHE_GB"
-	defaultLimit  = 200 << 30
 	// reserve stays free, because the private database may share the disk.
 	reserve = 256 << 20
 	poll    = 50 * time.Millisecond
@@ -53,20 +51,7 @@ type Cache struct {
 func In(home string) *Cache { return &Cache{Dir: filepath.Join(home, "cache", "models")} }
 
 // Limit returns the size in bytes to which the cache is held.
-func Limit() (int64, error) {
-	text := os.Getenv(LimitVariable)
-	if text == "" {
-		return defaultLimit, nil
-	}
-	gb, err := strconv.ParseFloat(text, 64)
-	if err != nil || !(gb >= 0) {
-		return 0, fmt.Errorf("%s cannot be %q; write a number of gigabytes, such as 200", LimitVariable, text)
-	}
-	return Bytes(gb), nil
-}
-
-// Bytes converts gigabytes that are not negative, however many.
-func Bytes(gb float64) int64 { return int64(math.Min(gb, 1<<30) * receipts.BytesPerGB) }
+func Limit() (int64, error) { return lru.Limit(LimitVariable, 200) }
 
 // Size shows a number of bytes.
 func Size(bytes int64) string { return report.Size(new(float64(bytes) / receipts.BytesPerGB)) }

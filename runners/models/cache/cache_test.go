@@ -31,7 +31,12 @@ func writeMegabyte(partial string) error { return os.WriteFile(partial, make([]b
 func use(t *testing.T, c *Cache, names ...string) {
 	t.Helper()
 	for _, name := range names {
-		time.Sleep(15 * time.Millisecond)
+		earlier, _ := filepath.Glob(filepath.Join(c.Dir, folder, "*")) // the pattern is well formed
+		for _, path := range earlier {
+			if info, err := os.Stat(path); err == nil {
+				_ = os.Chtimes(path, time.Time{}, info.ModTime().Add(-time.Second))
+			}
+		}
 		if err := c.keepWith(t.Context(), name, 1<<20, writeMegabyte); err != nil {
 			t.Fatal(err)
 		}

@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -12,16 +11,12 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/benchd-dev/benchd/runners/lru"
 )
 
-// An Entry is one file of the cache.
-type Entry struct {
-	Path string
-	// Size includes what a killed attempt at the file left behind.
-	Size     int64
-	LastUsed time.Time
-	InUse    bool
-}
+// An Entry is one file. Its Size includes what a killed attempt at the file left behind.
+type Entry = lru.Entry
 
 // Total adds up the entries' sizes.
 func Total(entries []Entry) (size int64) {
@@ -55,7 +50,8 @@ func (c *Cache) Entries() ([]Entry, error) {
 		found[path] = entry
 		return nil
 	})
-	entries := slices.SortedFunc(maps.Values(found), func(a, b Entry) int { return cmp.Or(a.LastUsed.Compare(b.LastUsed), cmp.Compare(a.Path, b.Path)) })
+	entries := slices.Collect(maps.Values(found))
+	lru.Sort(entries)
 	for i := range entries {
 		mark := flock.New(entries[i].Path+markSuffix, flock.SetFlag(os.O_RDONLY))
 		free, err := mark.TryLock()
@@ -90,24 +86,22 @@ func (c *Cache) Prune(rule Rule) (removed []Entry, err error) {
 	if err != nil {
 		return nil, err
 	}
-	total := Total(entries)
-	for _, entry := range entries {
+	for i, entry := range entries {
 		// What is left of a file that could not be made is of no use.
-		wanted := exists(entry.Path) && total <= rule.Size && !entry.LastUsed.Before(rule.UnusedSince)
-		if wanted || entry.InUse {
-			continue
-		}
-		gone := rule.DryRun
-		if !rule.DryRun {
-			if gone, err = c.remove(entry.Path); err != nil {
-				return removed, err
-			}
-		}
-		if gone && entry.Size > 0 {
-			removed, total = append(removed, entry), total-entry.Size
-		}
+		entries[i].Expired = !exists(entry.Path) || entry.LastUsed.Before(rule.UnusedSince)
 	}
-	return removed, nil
+	lru.Prune(entries, Total(entries), rule.Size, func(entry Entry) int64 {
+		gone := rule.DryRun
+		if !gone && err == nil {
+			gone, err = c.remove(entry.Path)
+		}
+		if !gone || entry.Size == 0 {
+			return 0
+		}
+		removed = append(removed, entry)
+		return entry.Size
+	})
+	return removed, err
 }
 
 func (c *Cache) remove(path string) (gone bool, err error) {

@@ -1,0 +1,48 @@
+package migrations
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"fmt"
+
+	"github.com/pressly/goose/v3"
+)
+
+//go:embed functions/*.sql
+var functions embed.FS
+
+// functionFiles are edited in place. Each uses only those before it.
+var functionFiles = []string{"selectors", "points", "pairs", "estimates", "warnings", "verdicts", "delta"}
+
+// dropFunctions spares those of triggers, views and River, which the numbered
+// files own. It does not cascade, so nothing of a user's can go with them. The
+// role is that of the tables, since only an owner can drop these the next time.
+const dropFunctions = `do $$ begin
+	perform set_config('role', pg_get_userbyid(relowner), true) from pg_class where oid = 'benchd_private.receipts'::regclass;
+	execute (select 'drop function ' || string_agg(oid::regprocedure::text, ', ') from pg_proc
+		where pronamespace = 'benchd_private'::regnamespace and prorettype <> 'trigger'::regtype
+			and proname not in ('observations', 'retained_since') and proname not like 'river%');
+	execute (select 'drop type ' || string_agg(reltype::regtype::text, ', ') from pg_class
+		where relnamespace = 'benchd_private'::regnamespace and relkind = 'c');
+end $$`
+
+// reloadFunctions makes the private functions anew, in one transaction. The public
+// ones are replaced, which keeps users' views on them, and their grants.
+func reloadFunctions(version int64) *goose.Migration {
+	return goose.NewGoMigration(version, &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, dropFunctions); err != nil {
+			return fmt.Errorf("%w; a view of your own may use only the schema benchd, so drop any that calls a function of benchd_private", err)
+		}
+		for _, name := range functionFiles {
+			text, err := functions.ReadFile("functions/" + name + ".sql")
+			if err == nil {
+				_, err = tx.ExecContext(ctx, string(text))
+			}
+			if err != nil {
+				return fmt.Errorf("%s.sql: %w", name, err)
+			}
+		}
+		return nil
+	}}, nil)
+}

@@ -1,0 +1,81 @@
+-- The whole report.
+
+create or replace function benchd.delta(base text, candidate text, within text default '', ignore text[] default '{}',
+    margin double precision default null, until timestamptz default null)
+returns setof benchd.comparison language plpgsql stable
+set jit = off set work_mem = '64MB' set enable_memoize = off set random_page_cost = 1.1 as $$
+declare
+    filter constant benchd_private.term[] := benchd_private.terms(within);
+    base_terms constant benchd_private.term[] := benchd_private.terms(base) || filter;
+    candidate_terms constant benchd_private.term[] := benchd_private.terms(candidate) || filter;
+    ignored constant text[] := array(select lower(trim(key)) from unnest(ignore) key);
+    free constant text[] := benchd_private.free_keys(base_terms, candidate_terms, ignored, until);
+    unknown constant text := (select min(key) from unnest(ignored) key where key not in (select k.key from benchd_private.condition_keys k));
+    sides record;
+begin
+    if margin < 0 or margin >= 100 then
+        raise invalid_parameter_value using message = 'the margin is a percentage, from 0 to below 100';
+    end if;
+    if benchd_private.terms(base) = '{}' or benchd_private.terms(candidate) = '{}' then
+        raise invalid_parameter_value using message = 'a side is empty; name both, as in: quant=Q8_0 quant=Q4_K_M';
+    end if;
+    sides := benchd_private.sides(base_terms, candidate_terms, free, until);
+    if unknown is not null then
+        raise invalid_parameter_value using message = format('there is no condition "%s" to ignore; the nearest keys are: %s',
+            unknown, benchd_private.nearest_words(unknown, array(select key::text from benchd_private.condition_keys)));
+    end if;
+    -- A key that only one side names pairs each of its values with every other.
+    if (select sum(b.arms * c.arms)
+        from (select workload_key, count(distinct series) as arms from unnest(sides.bases) group by 1) b
+        join (select workload_key, count(distinct series) as arms from unnest(sides.candidates) group by 1) c using (workload_key)) > 50000
+    then
+        raise invalid_parameter_value using message = 'the sides make more than 50000 pairs of series; narrow both with --where';
+    end if;
+    return query
+    with paired as materialized (
+        select p as pair,
+               coalesce((p.base).run_id = (p.candidate).run_id and (p.base).ab_position = (p.candidate).ab_position, false) as of_ab,
+               case when (p.base).series is null or (p.candidate).series is null then '{}'
+                    else benchd_private.differing(p.base, p.candidate, free) end as differs
+        from benchd_private.pairs(sides.bases, sides.candidates, free, case when 'label' = any(free) then free else ignored end,
+                                  sides.in_base, sides.in_candidate) p
+    ), in_rounds as materialized (
+        -- ab's verdict answers this question only if its sides differed in nothing else.
+        select row_number() over (), pair, differs, of_ab and differs = '{}' as by_ab, comparable, estimate
+        from paired
+        cross join lateral (select differs = '{}' and not of_ab and ((pair).base).positive and ((pair).candidate).positive) as flags (comparable)
+        left join lateral benchd_private.paired_estimate((pair).base, (pair).candidate) estimate on comparable
+    ), past as materialized (
+        select row_number, history from benchd_private.histories(array(
+            select row(row_number, ((pair).base).series, ((pair).candidate).series, ((pair).base).at, ((pair).candidate).at)::benchd_private.span
+            from in_rounds where comparable and (estimate).df is null), until) history
+    ), estimated as materialized (
+        select pair, differs, by_ab, case
+            when (estimate).df is not null then estimate
+            when comparable then benchd_private.unpaired_estimate(pair, history)
+            else benchd_private.plain_estimate((pair).base, (pair).candidate) end as estimate
+        from in_rounds left join past using (row_number)
+    ), report as (
+        select count(*) as tested from estimated where by_ab or (estimate).df is not null
+    ), critical as materialized (
+        -- Each interval gets an equal share of the report's 5%.
+        select df, benchd_private.t_critical(df, 0.05 / tested) as t
+        from (select distinct (estimate).df from estimated where (estimate).df is not null) degrees, report
+    ), described as materialized (
+        select pair, by_ab, benchd_private.describe(subject, (pair).base, (pair).candidate, differs, estimate,
+                                                    t * (estimate).standard_error, coalesce(margin, 2)) as shown
+        from estimated left join critical on critical.df = (estimate).df, benchd_private.subject(pair, (estimate).run_ids, free) subject
+    ), settled as materialized (
+        select benchd_private.with_question_warnings(
+            case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored,
+            array(select distinct unnest(p.run_id || p.unread_runs) from unnest(sides.candidates) p)) as shown
+        from described, report
+    )
+    select (shown).* from settled
+    order by ((shown).conditions - '{test,model_hash,model_size,build_hash}'::text[])::text collate "C",
+             substring((shown).test from '^[^0-9]*') collate "C", length((shown).test), (shown).test collate "C",
+             (shown).metric, (shown).base_only::text collate "C", (shown).candidate_only::text collate "C";
+end $$;
+
+comment on function benchd.delta is
+    'Compares two selectors, one row per pair of series. within narrows both sides, ignore accepts differences in those keys, margin is the largest change in percent that counts as none (2, or for a run of ab its own), and until leaves out what was measured later.';

@@ -1,0 +1,175 @@
+-- Which points are compared with which.
+
+create type benchd_private.pair as (
+    base             benchd_private.point,
+    candidate        benchd_private.point,
+    -- Whether the conditions of build and environment match.
+    exact            boolean,
+    base_points      benchd_private.point[],
+    candidate_points benchd_private.point[]
+);
+
+-- What is left of a GPU's name without the words on which backends disagree, as in package gpuname.
+create function benchd_private.gpu_model(name text) returns text language sql immutable as $$
+    select regexp_replace(lower(name), '\([^()]*\)|\m(amd|ati|nvidia|intel|apple|graphics|series|gpu)\M|[^a-z0-9]', '', 'g')
+$$;
+
+-- The keys that confound two points.
+create function benchd_private.differing(base benchd_private.point, candidate benchd_private.point, free text[])
+returns text[] language plpgsql stable as $$
+declare
+    b jsonb;
+    c jsonb;
+    keys text[];
+begin
+    if base.workload_key = candidate.workload_key and base.context_key = candidate.context_key then
+        return '{}';
+    end if;
+    b := benchd_private.significant_of(base) - free;
+    c := benchd_private.significant_of(candidate) - free;
+    keys := array(
+        select k.key from benchd_private.condition_keys k,
+            lateral (select k.class in ('build', 'environment') or k.key in ('weights', 'quant')) as flags (learned_late)
+        where b -> k.key is distinct from c -> k.key
+          -- A launch that failed may not have learned its commit or read its model.
+          and not (not b ? k.key and (base.blind or base.n_ok = 0 and learned_late)
+                or not c ? k.key and (candidate.blind or candidate.n_ok = 0 and learned_late))
+        order by k.key);
+    -- llama.cpp cuts the default n_ubatch of 512 down to n_batch. That is an
+    -- effect of n_batch and not a second difference.
+    if 'n_ubatch' = any(keys) and (
+        select bool_and(coalesce(not benchd_private.significant_of(p) ? 'n_ubatch' or s ->> 'n_ubatch' = s ->> 'n_batch'
+                                 and s ->> 'n_batch' ~ '^([0-9]{1,2}|[1-4][0-9]{2}|50[0-9]|51[01])$', false))
+        from unnest(array[base, candidate]) p, benchd_private.conditions_of(p) s)
+    then
+        keys := array_remove(keys, 'n_ubatch');
+    end if;
+    if 'gpu' = any(keys) and b ->> 'gpu' ~ '^[^(]*[0-9]' and benchd_private.gpu_model(b ->> 'gpu') = benchd_private.gpu_model(c ->> 'gpu') then
+        keys := array_remove(keys, 'gpu');
+    end if;
+    return keys;
+end $$;
+
+-- A series' best evidence: runs that worked before those that did not, and
+-- runs of ab, which belong to no series, only when there is nothing else.
+create function benchd_private.best_points(points benchd_private.point[]) returns benchd_private.point[]
+language sql immutable as $$
+    select array_agg(point) from (
+        select p as point, rank() over (order by p.n_ok = 0, p.run_kind = 'ab') from unnest(points) p
+    ) ranked where rank = 1
+$$;
+
+-- Chooses one point from each of two series: the newest run that holds both,
+-- else the runs on either side of the newest change from one to the other.
+-- The points are newest first. If the candidate now fails, that is the
+-- answer, whatever it measured before.
+create function benchd_private.choose(bases benchd_private.point[], candidates benchd_private.point[], free text[])
+returns benchd_private.pair language plpgsql stable as $$
+declare
+    usable benchd_private.point[];
+    chosen record;
+    exact boolean;
+begin
+    if cardinality(bases) + cardinality(candidates) = 2 and (bases[1]).context_key = (candidates[1]).context_key then
+        return row(bases[1], candidates[1], true, bases, candidates)::benchd_private.pair;
+    end if;
+    usable := case when (candidates[1]).n_ok = 0 or (candidates[1]).n_not_ok >= 2 then candidates[1:1] else candidates end;
+    foreach exact in array '{true,false}'::boolean[] loop
+        select b, c into chosen from (
+            select b, c from unnest(bases) b join unnest(usable) c on b.run_id = c.run_id
+            where b.run_kind <> 'ab' or b.ab_position = c.ab_position
+            order by greatest(b.at, c.at) desc, b.run_id desc, b.context_id desc, c.context_id desc
+            offset 0
+        ) shared
+        where not exact or (b).context_key = (c).context_key
+           or least((b).n_ok, (c).n_ok) = 0 and benchd_private.differing(b, c, free) = '{}'
+        limit 1;
+        exit when found;
+
+        select case when is_candidate then previous else point end as b,
+               case when is_candidate then point else previous end as c
+        into chosen from (
+            select point, is_candidate, lag(point) over in_time as previous, lag(is_candidate) over in_time as was_candidate
+            from (select p, false from unnest(benchd_private.best_points(bases)) p union all
+                  select p, true from unnest(benchd_private.best_points(usable)) p) as sides (point, is_candidate)
+            window in_time as (partition by case when exact then (point).context_key end
+                               order by (point).at, (point).run_id, is_candidate, (point).context_id)
+        ) timeline
+        where is_candidate <> was_candidate
+        order by (point).at desc, (point).run_id desc
+        limit 1;
+        exit when found;
+    end loop;
+    return row(chosen.b, chosen.c, exact, bases, candidates)::benchd_private.pair;
+end $$;
+
+-- One row per pair of series. A series without an exact partner gets the
+-- nearest one of the same test and metric, or else a row to itself.
+--
+-- The loose keys may differ but were not asked to, as with --ignore. Each series
+-- keeps the partners that differ least in those, or every cell of a sweep would
+-- be compared with every other.
+create function benchd_private.pairs(bases benchd_private.point[], candidates benchd_private.point[], free text[], loose text[],
+    in_base text, in_candidate text)
+returns setof benchd_private.pair language sql stable as $$
+    with points as (
+        select p as point, false as is_candidate from unnest(bases) p union all
+        select p, true from unnest(candidates) p
+    ), arms as materialized (
+        select grouped.*, row_number() over () as arm, points[1] as newest
+        from (
+            select is_candidate, (point).series, (point).workload_key,
+                   array_agg(point order by (point).at desc, (point).run_id desc, (point).context_id desc) as points
+            from points group by 1, 2, 3
+        ) grouped
+    ), tried as materialized (
+        select b.arm as base_arm, c.arm as candidate_arm, benchd_private.choose(b.points, c.points, free) as pair
+        from arms b join arms c using (workload_key) where not b.is_candidate and c.is_candidate
+    ), closest as (
+        select pair, distance in (min(distance) over (partition by base_arm), min(distance) over (partition by candidate_arm)) as kept
+        from tried, lateral (
+            select count(*) from benchd_private.conditions_of((pair).base) b, benchd_private.conditions_of((pair).candidate) c, unnest(loose) key
+            where loose <> '{}' and b -> key is distinct from c -> key) as distances (distance)
+        where (pair).exact
+    ), lonely as (
+        select * from arms where arm in (
+            select arm from arms except select unnest(array[base_arm, candidate_arm]) from tried where (pair).exact)
+    ), facts as (
+        select a.arm, dense_rank() over (order by fact.key, fact.value)::integer as fact
+        from arms a, jsonb_each_text(benchd_private.significant_of(a.newest) - free) fact
+    ), signed as materialized (
+        -- A bit per key=value makes the distance between two series one XOR.
+        select a.arm, a.is_candidate, row(w.test, w.metric, w.better)::text as kind, a.workload_key, a.series, (a.newest).at, signatures.bits
+        from arms a join benchd_private.workloads w on w.id = (a.newest).workload_id left join (
+            select arm, bit_or(set_bit(repeat('0', (select max(fact) from facts))::varbit, fact - 1, 1)) as bits
+            from facts group by arm
+        ) signatures using (arm)
+        where exists (select from lonely)
+    ), nearest as (
+        select distinct case when own.is_candidate then other.arm else own.arm end as base_arm,
+                        case when own.is_candidate then own.arm else other.arm end as candidate_arm
+        from lonely join signed own using (arm)
+        left join lateral (
+            select s.arm from signed s where s.is_candidate <> own.is_candidate and (s.kind = own.kind or s.workload_key = own.workload_key)
+            order by s.workload_key <> own.workload_key, bit_count(s.bits # own.bits), s.at desc, s.series
+            limit 1
+        ) other on true
+    ), whole as materialized (
+        select arm, array_agg(p order by p.at desc, p.run_id desc, p.context_id desc) as points
+        from (select is_candidate, array_agg(distinct workload_key) as keys from arms
+              where arm in (select unnest(array[base_arm, candidate_arm]) from nearest) group by is_candidate) sides
+        cross join unnest(case when sides.is_candidate then benchd_private.read_in_full(candidates, keys, in_candidate, free)
+                               else benchd_private.read_in_full(bases, keys, in_base, free) end) p
+        join arms on (arms.is_candidate, arms.series, arms.workload_key) = (sides.is_candidate, p.series, p.workload_key)
+        group by arm
+    )
+    select (pair).* from closest where kept
+    union all
+    select (pair).* from (
+        select case when base_arm is null or candidate_arm is null
+                    then row(b.points[1], c.points[1], false, b.points, c.points)::benchd_private.pair
+                    else benchd_private.choose(b.points, c.points, free) end as pair
+        from nearest left join whole b on b.arm = base_arm left join whole c on c.arm = candidate_arm
+        offset 0
+    ) inexact
+$$;

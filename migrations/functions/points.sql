@@ -1,0 +1,313 @@
+-- From receipts to points: what each run measured of each series.
+
+-- A point is one series in one run under one build and environment. It is one
+-- replicate when runs are compared.
+create type benchd_private.point as (
+    series       uuid,
+    workload_id  integer,
+    context_id   integer,
+    run_id       integer,
+    run_kind     text,
+    at           timestamptz,
+    -- Hashes of the conditions that have to match between the sides.
+    workload_key uuid,
+    context_key  uuid,
+    n_ok         integer,
+    n_not_ok     integer,
+    -- The geometric mean of the ok values, or their mean if one is not positive.
+    value        double precision,
+    positive     boolean,
+    -- The ok receipts, or the others if there are none; sorted.
+    ids          text[] collate "C",
+    -- The round and the logarithm of each ok receipt, if all are positive.
+    rounds       integer[],
+    levels       double precision[],
+    peak_mem_gb  double precision,
+    warned       boolean,
+    reason       text,
+    -- It failed before its program had named its tests.
+    blind        boolean,
+    form_ids     integer[],
+    -- The row of ab's report that rests on exactly these receipts, and on which side.
+    ab_position  integer,
+    ab_candidate boolean,
+    -- The series' earlier runs, if they were left unread, and when the last of them was.
+    unread_runs  integer[],
+    unread_until timestamptz
+);
+
+-- The runs that hold a series, newest first, and the time of the second.
+create type benchd_private.outline as (series uuid, run_ids integer[], second_at timestamptz);
+
+-- The keys that may differ between the sides: the treatment and what follows from it.
+create function benchd_private.free_keys(base benchd_private.term[], candidate benchd_private.term[], ignored text[], until timestamptz)
+returns text[] language plpgsql stable as $$
+declare
+    -- A term that both sides have is a filter.
+    free text[] := array(select key from (
+        (select * from unnest(base) except select * from unnest(candidate)) union
+        (select * from unnest(candidate) except select * from unnest(base))) treatment);
+    label_keys text[];
+    classes text[];
+begin
+    if 'label' = any(free) then
+        execute format('select array(select unnest(label_keys) from benchd_private.runs where id in
+                            (select r.run_id from benchd_private.receipts r where ((%s) or (%s)) and (r.measured_at <= $1) is not false))',
+                       benchd_private.predicate(base), benchd_private.predicate(candidate)) using until into label_keys;
+        free := free || label_keys;
+    end if;
+    classes := array(select class from benchd_private.condition_keys where key = any(free) and class in ('machine', 'build'));
+    if 'machine' = any(classes) then
+        classes := classes || 'environment'::text;
+    end if;
+    if free && '{run,id}' then
+        classes := classes || 'build'::text;
+    end if;
+    if free && '{model,quant}' then
+        free := free || '{model_hash,model_size,weights}'::text[];
+    end if;
+    if 'shape' = any(free) then
+        free := free || '{heads,kv_heads,head_dim}'::text[];
+    end if;
+    if 'phase' = any(free) then
+        free := free || 'query_len'::text;
+    end if;
+    if 'driver' = any(free) then
+        free := free || 'cuda'::text;
+    end if;
+    return free || ignored || array(select key::text from benchd_private.condition_keys where class = any(classes));
+end $$;
+
+-- Narrows a predicate to the receipts that count. A try that was made again is
+-- no failure of what it measured, nor is an imported mean of other rows.
+-- "not in" gets a hash where "not exists" may get a loop, but only while that hash fits in memory.
+create function benchd_private.counting(predicate text, until timestamptz) returns text
+language plpgsql stable as $$
+begin
+    return format($test$(%s)
+        and (r.status = 'ok' or not coalesce((select fixed ?| '{retried,aggregate}' from benchd_private.forms where id = r.form_id), false)) and $test$, predicate)
+        || case when pg_relation_size('benchd_private.retractions') < 16000000 then 'r.id not in (select receipt_id from benchd_private.standing_retractions)'
+                else 'not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)' end
+        || case when until is null then '' else format(' and (r.measured_at <= %L) is not false', until) end;
+end $$;
+
+-- Of a series that has an outline, only the newest run is kept.
+create function benchd_private.points(predicate text, free text[], outlines benchd_private.outline[] default '{}')
+returns benchd_private.point[]
+language plpgsql stable as $$
+declare
+    points benchd_private.point[];
+begin
+    execute format($query$
+        with grouped as (
+            select r.workload_id, r.context_id, r.run_id, max(r.measured_at) as at,
+                   count(*) filter (where r.status = 'ok') as n_ok,
+                   sum(count(*) filter (where r.status <> 'ok')) over in_run as n_not_ok,
+                   bool_or(bool_or(r.status = 'ok')) over in_run as run_has_ok,
+                   min(r.value) filter (where r.status = 'ok') as least,
+                   max(r.value) filter (where r.status = 'ok') as most,
+                   sum(r.value) filter (where r.status = 'ok') as total,
+                   sum(ln(r.value)) filter (where r.status = 'ok' and r.value > 0) as log_total,
+                   coalesce(array_agg(r.id) filter (where r.status = 'ok'), array_agg(r.id)) as ids,
+                   array_agg(r.round) filter (where r.status = 'ok' and r.value > 0) as rounds,
+                   array_agg(ln(r.value)) filter (where r.status = 'ok' and r.value > 0) as levels,
+                   max(r.peak_mem_gb) filter (where r.status = 'ok') as peak_mem_gb,
+                   bool_or(r.warnings is not null) as warned,
+                   min(min(r.status || coalesce(': ' || r.reason, '')) filter (where r.status <> 'ok')) over in_run as reason,
+                   bool_and(r.status <> 'ok' and (select fixed ? 'tests_unknown' from benchd_private.forms where id = r.form_id) is true) as blind,
+                   array_agg(r.form_id) as form_ids
+            from (
+                select r.workload_id, r.run_id, r.context_id, r.id, r.round, r.measured_at, r.status, r.reason, r.value, r.peak_mem_gb,
+                       r.warnings, r.form_id
+                from benchd_private.receipts r
+                where %s
+                -- Summed in a fixed order, so that every caller gets the same last digit.
+                order by r.workload_id, r.run_id, r.context_id, r.id
+            ) r
+            group by r.workload_id, r.run_id, r.context_id
+            window in_run as (partition by r.workload_id, r.run_id)
+        ), workloads as materialized (
+            select id, series, md5(metric || better || (significant - $1)::text)::uuid as key
+            from benchd_private.workloads where id in (select workload_id from grouped)
+        ), contexts as materialized (
+            select id, md5((conditions - $1)::text)::uuid as key
+            from benchd_private.contexts where id in (select context_id from grouped)
+        )
+        select array_agg(row(
+            w.series, g.workload_id, g.context_id, g.run_id, run.kind, coalesce(g.at, run.started_at), w.key, c.key,
+            g.n_ok, g.n_not_ok,
+            case when g.least = g.most then g.least when g.least > 0 then exp(g.log_total / g.n_ok) else g.total / g.n_ok end,
+            coalesce(g.least > 0, false), g.ids, g.rounds, g.levels, g.peak_mem_gb, g.warned, g.reason, g.blind,
+            g.form_ids,
+            v.position, v.candidate_receipts @> g.ids, nullif(outline.run_ids[2:], '{}'), outline.second_at)::benchd_private.point)
+        from grouped g
+        join workloads w on w.id = g.workload_id
+        join contexts c on c.id = g.context_id
+        join benchd_private.runs run on run.id = g.run_id
+        left join unnest($2) outline on outline.series = w.series
+        -- A side of a row without an interval may have receipts under several
+        -- contexts: its build changed, or a failure did not learn its commit.
+        left join benchd_private.verdicts v on v.run_id = g.run_id and (
+            g.ids in (v.base_receipts, v.candidate_receipts)
+            or v.comparison ->> 'verdict' in ('failed', 'unmatched', 'confounded') and (g.ids <@ v.base_receipts or g.ids <@ v.candidate_receipts))
+            -- A verdict of failed rests on the failures too.
+            and not (v.comparison ->> 'verdict' = 'failed' and exists (
+                select from benchd_private.receipts r join benchd_private.standing_retractions x on x.receipt_id = r.id where r.run_id = g.run_id))
+        where (g.n_ok > 0 or not g.run_has_ok) and (g.run_id = outline.run_ids[1]) is not false
+    $query$, predicate) using free, outlines into points;
+    return coalesce(points, '{}');
+end $$;
+
+-- The outlines of two sides that share no receipt, from one pass. Most rows need
+-- only the newest run, and listing the others costs a tenth of reading them.
+create function benchd_private.outlines(of_base text, of_candidate text, until timestamptz,
+    out bases benchd_private.outline[], out candidates benchd_private.outline[])
+language plpgsql stable set enable_sort = off as $$
+begin
+    execute format($query$
+        select array_agg(outline) filter (where is_base), array_agg(outline) filter (where not is_base) from (
+            select is_base, row(series, array_agg(run_id), (array_agg(at))[2])::benchd_private.outline as outline from (
+                select is_base, w.series, run_id, at from (
+                    select (%s) is true as is_base, r.workload_id, r.run_id, max(coalesce(r.measured_at, 'infinity')) as at
+                    from benchd_private.receipts r where %s group by 1, 2, 3
+                ) in_runs join benchd_private.workloads w on w.id = workload_id
+                order by at desc, run_id desc
+            ) newest_first group by is_base, series
+        ) outlines
+    $query$, of_base, benchd_private.counting(format('(%s) or (%s)', of_base, of_candidate), until)) into bases, candidates;
+end $$;
+
+create function benchd_private.newest_points(predicate text, free text[], outlines benchd_private.outline[])
+returns benchd_private.point[] language sql stable as $$
+    select benchd_private.points(
+        format('%s and r.run_id = any(%L::integer[])', predicate, array(select distinct run_ids[1] from unnest(outlines))), free, outlines)
+$$;
+
+-- Reads the earlier runs of those series among the points that have one of the workload keys.
+create function benchd_private.read_in_full(points benchd_private.point[], keys uuid[], predicate text, free text[])
+returns benchd_private.point[] language plpgsql stable as $$
+declare
+    wanted constant uuid[] := array(select p.series from unnest(points) p where p.unread_runs is not null and p.workload_key in (select unnest(keys)));
+begin
+    if wanted = '{}' then
+        return points;
+    end if;
+    return array(select p from unnest(points) p where p.series not in (select unnest(wanted))) || benchd_private.points(
+        format('%s and r.workload_id = any(%L::integer[])', predicate, array(select id from benchd_private.workloads where series = any(wanted))), free);
+end $$;
+
+-- The workload keys whose rows may rest on an earlier run. The others have one
+-- point for each series of both sides, all in one newest run and one context.
+create function benchd_private.unsettled(bases benchd_private.point[], candidates benchd_private.point[]) returns uuid[]
+language sql immutable as $$
+    select array(
+        select workload_key from (select false as is_candidate, * from unnest(bases) union all select true, * from unnest(candidates)) p
+        group by workload_key
+        having not (bool_or(is_candidate) and bool_or(not is_candidate) and min(run_id) = max(run_id)
+                    and min(context_key::text collate "C") = max(context_key::text collate "C")
+                    and count(*) = count(distinct series) filter (where is_candidate) + count(distinct series) filter (where not is_candidate)
+                    and bool_and(run_kind <> 'ab' and (at > unread_until) is not false)))
+$$;
+
+create function benchd_private.conditions_of(p benchd_private.point) returns jsonb
+language plpgsql stable as $$
+begin
+    return (select w.conditions || c.conditions from benchd_private.workloads w, benchd_private.contexts c
+            where w.id = p.workload_id and c.id = p.context_id);
+end $$;
+
+create function benchd_private.significant_of(p benchd_private.point) returns jsonb
+language plpgsql stable as $$
+begin
+    return (select w.significant || c.conditions from benchd_private.workloads w, benchd_private.contexts c
+            where w.id = p.workload_id and c.id = p.context_id);
+end $$;
+
+-- A blind failure is a failure of each series that its conditions lead to, so it
+-- is copied into those: its own side's if there is one, else the other side's like.
+create function benchd_private.attributed(own benchd_private.point[], other benchd_private.point[], free text[])
+returns benchd_private.point[] language plpgsql stable as $$
+declare
+    points benchd_private.point[] := array(select p from unnest(own) p where not p.blind);
+    failure benchd_private.point;
+    known record;
+    copy benchd_private.point;
+begin
+    for failure in select * from unnest(own) p where p.blind loop
+        for known in
+            select distinct on (p.workload_key) p.workload_key, p.series, p.workload_id, side.is_own
+            from (values (own, true), (other, false)) as side (points, is_own), unnest(side.points) p,
+                 benchd_private.workloads w, benchd_private.workloads blind,
+                 -- The conditions that only its program's output told.
+                 lateral (select array(select jsonb_array_elements_text(fixed -> 'printed') from benchd_private.forms
+                                       where id = any(p.form_ids) and jsonb_typeof(fixed -> 'printed') = 'array')) as told (printed),
+                 -- A command that is given no GPU may find one.
+                 lateral (select blind.lane, case when 'gpu' = any(printed) then blind.significant - 'gpu_count' else blind.significant end)
+                     as failed (lane, significant)
+            where not p.blind and w.id = p.workload_id and blind.id = failure.workload_id
+              and w.significant - free @> failed.significant - free and w.significant - free - printed <@ failed.significant
+              and (not side.is_own or w.lane = failed.lane and w.significant @> failed.significant and w.significant - printed <@ failed.significant)
+            order by p.workload_key, side.is_own desc
+        loop
+            copy := failure;
+            copy.workload_key := known.workload_key;
+            if known.is_own then
+                continue when exists (select from unnest(own) p where p.series = known.series and p.run_id = failure.run_id);
+                copy.series := known.series;
+                copy.workload_id := known.workload_id;
+            end if;
+            points := points || copy;
+        end loop;
+        if not found then
+            points := points || failure;
+        end if;
+    end loop;
+    return points;
+end $$;
+
+-- Each side's points. Receipts that both selectors match go to the narrower
+-- one, so that quant=Q8_0 against quant=* compares all the others with Q8_0.
+create function benchd_private.sides(base benchd_private.term[], candidate benchd_private.term[], free text[], until timestamptz,
+    out bases benchd_private.point[], out candidates benchd_private.point[], out in_base text, out in_candidate text)
+language plpgsql stable as $$
+declare
+    of_base text := benchd_private.predicate(base, resolve => true);
+    of_candidate text := benchd_private.predicate(candidate, resolve => true);
+    overlap constant boolean := benchd_private.matches_any(base || candidate, resolve => true);
+    candidate_has_more boolean;
+    outlines record;
+    any_blind boolean;
+    unsettled uuid[];
+begin
+    if overlap then
+        execute format('select exists (select from benchd_private.receipts r where %s and (%s) is not true)',
+                       benchd_private.counting(of_candidate, until), of_base) into candidate_has_more;
+        if candidate_has_more then
+            of_candidate := format('%s and (%s) is not true', of_candidate, of_base);
+        else
+            of_base := format('%s and (%s) is not true', of_base, of_candidate);
+        end if;
+    end if;
+    in_base := benchd_private.counting(of_base, until);
+    in_candidate := benchd_private.counting(of_candidate, until);
+    outlines := benchd_private.outlines(of_base, of_candidate, until);
+    bases := benchd_private.newest_points(in_base, free, outlines.bases);
+    candidates := benchd_private.newest_points(in_candidate, free, outlines.candidates);
+    if bases = '{}' or candidates = '{}' then
+        perform benchd_private.require_match(base), benchd_private.require_match(candidate);
+        raise no_data_found using message = case
+            when until is not null then format('no receipt of the %s counts until %s; choose a later time', case when bases = '{}' then 'base' else 'candidate' end, until)
+            when overlap then 'both selectors match the same receipts; name what differs, as in: quant=Q8_0 quant=Q4_K_M'
+            else format('every receipt of the %s is retracted', case when bases = '{}' then 'base' else 'candidate' end) end;
+    end if;
+    -- A blind failure may belong to any series, at any time.
+    execute format($query$select exists (select from benchd_private.receipts r join benchd_private.forms f on f.id = r.form_id
+        where r.status <> 'ok' and f.fixed ? 'tests_unknown' and ((%s) or (%s)))$query$, of_base, of_candidate) into any_blind;
+    unsettled := case when any_blind then array(select p.workload_key from unnest(bases || candidates) p)
+                      else benchd_private.unsettled(bases, candidates) end;
+    bases := benchd_private.read_in_full(bases, unsettled, in_base, free);
+    candidates := benchd_private.read_in_full(candidates, unsettled, in_candidate, free);
+    if any_blind then
+        select benchd_private.attributed(bases, candidates, free), benchd_private.attributed(candidates, bases, free) into bases, candidates;
+    end if;
+end $$;

@@ -1,0 +1,128 @@
+-- From a pair and its estimate to a row. The rules are those of ab, and a test keeps them so.
+
+-- The rule of receipts.Judge.
+create function benchd_private.judge(delta_pct double precision, low_pct double precision, high_pct double precision,
+    margin_pct double precision, better text) returns text
+language sql immutable as $$
+    select case when low_pct is null or high_pct is null then 'inconclusive'
+                when low_pct >= -margin_pct and high_pct <= margin_pct then 'same'
+                when low_pct <= 0 and high_pct >= 0 or abs(delta_pct) <= margin_pct then 'inconclusive'
+                when (delta_pct > 0) = (better = 'higher') then 'faster'
+                else 'slower' end
+$$;
+
+-- Replaces a row's figures by those that ab stored, turned around if the
+-- sides are. The verdict is drawn again only for another margin.
+create function benchd_private.with_ab_verdict(shown benchd.comparison, base benchd_private.point, margin double precision, report_rows bigint)
+returns benchd.comparison language plpgsql stable as $$
+declare
+    kept benchd_private.verdicts;
+    stored benchd.comparison;
+begin
+    select * into kept from benchd_private.verdicts v where v.run_id = base.run_id and v.position = base.ab_position;
+    stored := jsonb_populate_record(null::benchd.comparison, kept.comparison);
+    shown.method := stored.method;
+    shown.margin_pct := coalesce(margin, stored.margin_pct);
+    if base.ab_candidate then
+        select stored.candidate, stored.base, -stored.delta, stored.n_candidate, stored.n_base, -stored.peak_mem_delta_gb,
+               1e4 / nullif(100 + stored.delta_pct, 0) - 100,
+               1e4 / nullif(100 + stored.ci_high_pct, 0) - 100, 1e4 / nullif(100 + stored.ci_low_pct, 0) - 100
+        into shown.base, shown.candidate, shown.delta, shown.n_base, shown.n_candidate, shown.peak_mem_delta_gb,
+             shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct;
+    else
+        select stored.base, stored.candidate, stored.delta, stored.n_base, stored.n_candidate, stored.peak_mem_delta_gb,
+               stored.delta_pct, stored.ci_low_pct, stored.ci_high_pct, stored.verdict, stored.warnings, stored.differs
+        into shown.base, shown.candidate, shown.delta, shown.n_base, shown.n_candidate, shown.peak_mem_delta_gb,
+             shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.verdict, shown.warnings, shown.differs;
+    end if;
+    if not (base.ab_candidate and shown.verdict = 'failed') and stored.verdict in ('same', 'faster', 'slower', 'inconclusive')
+       and (base.ab_candidate or shown.margin_pct <> stored.margin_pct) then
+        shown.verdict := benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.margin_pct, shown.better);
+    end if;
+    if report_rows > kept.report_rows then
+        shown.warnings := shown.warnings || 'ab''s error rate covers its own report, which had fewer rows than this one'::text;
+    end if;
+    return shown;
+end $$;
+
+-- The part of a row that says what is compared. The planner inlines it.
+create function benchd_private.subject(pair benchd_private.pair, used_runs integer[], free text[])
+returns table (conditions jsonb, base_only jsonb, candidate_only jsonb, metric text, better text, base_run text, candidate_run text, runs_left_out integer)
+language sql stable as $$
+    -- Each operation on jsonb rebuilds all of it, so the large half is left alone where the sides share it.
+    select case when keys is null then coalesce(bw || bc, cw || cc) when bw ?| keys then (bw || bc) - keys else bw || (bc - keys) end,
+           coalesce(jsonb_strip_nulls(base_only), '{}'), coalesce(jsonb_strip_nulls(candidate_only), '{}'),
+           metric, better,
+           (select name::text from benchd_private.runs where id = (pair.base).run_id),
+           (select name::text from benchd_private.runs where id = (pair.candidate).run_id),
+           (select count(distinct run_id)::integer
+            from (select unnest(p.run_id || p.unread_runs) from unnest(pair.base_points || pair.candidate_points) p) as matching (run_id)
+            where run_id <> all(used_runs))
+    from (
+        select bw.conditions as bw, bc.conditions as bc, cc.conditions as cc,
+               case when (pair.candidate).blind and bw.test is not null then jsonb_build_object('test', bw.test) || cw.conditions
+                    else cw.conditions end as cw,
+               coalesce(bw.metric, cw.metric) as metric, coalesce(bw.better, cw.better) as better,
+               -- Looking at every key would take a tenth of a large report's time.
+               case when bw.id = cw.id then array(select jsonb_object_keys(bc.conditions || cc.conditions))
+                    when bc.id = cc.id and bw.conditions - free = cw.conditions - free then free
+                    else array(select jsonb_object_keys(bw.conditions || cw.conditions || (bc.conditions || cc.conditions))) end as may_differ
+        from (select) as one_row
+        left join benchd_private.workloads bw on bw.id = (pair.base).workload_id
+        left join benchd_private.contexts bc on bc.id = (pair.base).context_id
+        left join benchd_private.workloads cw on cw.id = (pair.candidate).workload_id
+        left join benchd_private.contexts cc on cc.id = (pair.candidate).context_id
+        offset 0
+    ) sides, lateral (
+        select array_agg(key) as keys, jsonb_object_agg(key, b) as base_only, jsonb_object_agg(key, c) as candidate_only
+        from (select unnest(may_differ)) as all_keys (key),
+             lateral (select coalesce(bw ->> key, bc ->> key) collate "C", coalesce(cw ->> key, cc ->> key)) as sides (b, c)
+        where b is distinct from c
+    ) apart
+$$;
+
+create function benchd_private.describe(subject record, base benchd_private.point, candidate benchd_private.point, differs text[],
+    estimate benchd_private.estimate, half_width double precision, margin double precision)
+returns benchd.comparison language plpgsql stable as $$
+declare
+    shown benchd.comparison;
+begin
+    shown.conditions := subject.conditions;
+    shown.base_only := subject.base_only;
+    shown.candidate_only := subject.candidate_only;
+    shown.metric := subject.metric;
+    shown.better := subject.better;
+    shown.base_run := subject.base_run;
+    shown.candidate_run := subject.candidate_run;
+    shown.runs_left_out := subject.runs_left_out;
+    shown.test := shown.conditions ->> 'test';
+    shown.model := shown.conditions ->> 'model';
+    shown.quant := shown.conditions ->> 'quant';
+
+    shown.base := estimate.base;
+    shown.candidate := estimate.candidate;
+    shown.n_base := estimate.n_base;
+    shown.n_candidate := estimate.n_candidate;
+    shown.method := estimate.method;
+    shown.margin_pct := margin;
+    shown.differs := differs;
+    shown.delta := shown.candidate - shown.base;
+    shown.delta_pct := 100 * shown.delta / nullif(abs(shown.base), 0);
+    if half_width is not null then
+        -- With one degree of freedom and many rows, exp() could overflow.
+        shown.ci_low_pct := 100 * (shown.candidate / shown.base * exp(-least(half_width, 100)) - 1);
+        shown.ci_high_pct := 100 * (shown.candidate / shown.base * exp(least(half_width, 100)) - 1);
+    end if;
+    shown.verdict := case
+        when coalesce(base.n_ok, 0) = 0 or candidate.series is null then 'unmatched'
+        -- The rule of ab, which one mishap does not trip.
+        when candidate.n_ok = 0 or candidate.n_not_ok >= 2 + 2 * base.n_not_ok then 'failed'
+        when base.positive and candidate.value <= 0 and shown.better = 'higher' then 'failed'
+        when differs <> '{}' then 'confounded'
+        when half_width is null and (base.positive and candidate.positive or base.n_ok + candidate.n_ok = 2) then 'unreplicated'
+        else benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better) end;
+
+    shown.peak_mem_delta_gb := candidate.peak_mem_gb - base.peak_mem_gb;
+    shown.warnings := benchd_private.pair_warnings(base, candidate, shown);
+    return shown;
+end $$;

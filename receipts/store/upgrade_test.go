@@ -1,0 +1,43 @@
+package store_test
+
+import (
+	"testing"
+
+	"github.com/benchd-dev/benchd/receipts/store"
+	"github.com/benchd-dev/benchd/receipts/store/storetest"
+)
+
+func TestViewsAndGrantsOnThePublicFunctionsSurviveAnUpgrade(t *testing.T) {
+	t.Parallel()
+	l := &lab{t: t, url: storetest.URL(t)}
+	var err error
+	if l.Store, err = store.OpenAtVersion(t.Context(), l.url, 10); err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	l.run(l.cell("quant=A", 100, 101, 100), l.cell("quant=B", 200, 201, 202))
+	conn := l.conn()
+	_, err = conn.Exec(t.Context(), `
+		create view mine as select verdict, (select count(*) from benchd.find('quant=A')) from benchd.delta('quant=A', 'quant=B');
+		revoke execute on function benchd.delta from public; grant execute on function benchd.delta to pg_monitor;
+		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken) values ('old', 'h', '/', 1, '[]', '{}', '{}')`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	upgraded, err := store.Open(t.Context(), l.url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	upgraded.Close()
+	var got string
+	err = conn.QueryRow(t.Context(), `select concat_ws(' ', verdict, count, has_function_privilege('pg_monitor', oid, 'execute'), has_function_privilege('pg_signal_backend', oid, 'execute'))
+		from mine, pg_proc where oid = 'benchd.delta'::regproc`).Scan(&got)
+	if err != nil || got != "faster 3 t f" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	// Connections from before go on storing and asking, and a daemon among them is told.
+	l.run(l.cell("quant=A", 100, 101, 100), l.cell("quant=B", 50, 51, 50))
+	l.expect(l.delta("quant=A", "quant=B"), "slower")
+	_, err = conn.Exec(t.Context(), `update benchd_private.daemons set heartbeat_at = now()`)
+	wantError(t, err, "a newer benchd has upgraded the database")
+}

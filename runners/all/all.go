@@ -1,0 +1,15 @@
+// Package all registers benchd's runners. A program imports it for that alone.
+package all
+
+import (
+	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/command"
+	"github.com/benchd-dev/benchd/runners/cuda"
+	"github.com/benchd-dev/benchd/runners/llamabench"
+)
+
+func init() {
+	runners.Register(llamabench.Kind)
+	runners.Register(cuda.Kind)
+	runners.Register(command.Kind)
+}
