@@ -9,6 +9,7 @@ import (
 
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/stats"
 	"github.com/benchd-dev/benchd/receipts/store"
 )
 
@@ -141,16 +142,20 @@ func (c *checker) judge(ctx context.Context, some []store.Series, all *judgement
 	for _, m := range members {
 		bySeries[m.step.Series] = append(bySeries[m.step.Series], m)
 	}
-	for _, series := range some {
+	origins, searches := make([]*origin, len(some)), make([]stats.Search, len(some))
+	for i, series := range some {
 		var newest string
 		if n := len(series.Points); n > 0 {
 			newest = series.Points[n-1].Run
 		}
-		from, err := c.originOf(ctx, newest)
-		if err != nil {
+		if origins[i], err = c.originOf(ctx, newest); err != nil {
 			return err
 		}
-		judged := judgeSeries(series, bySeries[series.ID], from.alerts.MarginPct, from.confirms())
+		searches[i] = nightly(origins[i].alerts.MarginPct)
+	}
+	for i, values := range valueTraces(some, searches) {
+		from := origins[i]
+		judged := judgeSeries(values, bySeries[some[i].ID], from.alerts.MarginPct, from.confirms())
 		if all.changed = append(all.changed, judged.changed...); !from.alerts.Off {
 			all.found = append(all.found, judged.found...)
 		}

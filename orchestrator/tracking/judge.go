@@ -47,12 +47,15 @@ type judge struct {
 	members   []member
 }
 
+func nightly(marginPct float64) stats.Search {
+	return stats.Search{MarginPct: marginPct, Repeated: true}
+}
+
 // judgeSeries compares a series with its part in earlier alerts. With
 // suspicious, one bad night on a new build is a finding too.
-func judgeSeries(series store.Series, members []member, marginPct float64, suspicious bool) judgement {
+func judgeSeries(values trace, members []member, marginPct float64, suspicious bool) judgement {
 	j := judge{marginPct: marginPct, members: slices.Clone(members)}
-	search := stats.Search{MarginPct: marginPct, Repeated: true}
-	values, memory := valueTrace(series, search), memoryTrace(series, search)
+	series, memory := values.series, memoryTrace(values.series, nightly(marginPct))
 	for i := range j.members {
 		m := &j.members[i]
 		switch {

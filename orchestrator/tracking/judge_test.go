@@ -27,7 +27,7 @@ func feed(nights int, value func(night int) float64) (members []member, raisedOn
 			depth = yearOfRuns
 		}
 		series.Points = points[max(0, night-depth):]
-		judged := judgeSeries(series, members, receipts.DefaultMarginPct, false)
+		judged := judgeSeries(valueTrace(series, nightly(receipts.DefaultMarginPct)), members, receipts.DefaultMarginPct, false)
 		for _, m := range judged.changed {
 			m.active = m.recoveredAt == nil
 			members[m.alert] = m
@@ -170,7 +170,7 @@ func TestOneBadNightIsSuspectOnlyOnANewBuild(t *testing.T) {
 			})
 		}
 		good := "-1"
-		for _, f := range judgeSeries(series, nil, 2, true).found {
+		for _, f := range judgeSeries(valueTrace(series, nightly(2)), nil, 2, true).found {
 			good = f.good.Run
 		}
 		if good != fmt.Sprint(c.good) {

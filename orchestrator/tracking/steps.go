@@ -73,6 +73,15 @@ type trace struct {
 	values []float64
 }
 
+// valueTraces analyses series that were read together, each with its own search.
+func valueTraces(all []store.Series, searches []stats.Search) []trace {
+	traces := make([]trace, len(all))
+	for i, series := range all {
+		traces[i] = valueTrace(series, searches[i])
+	}
+	return traces
+}
+
 func valueTrace(series store.Series, search stats.Search) trace {
 	return trace{series: series, metric: series.Metric, better: series.Better}.of(func(p store.Point) *float64 { return p.Value }, search)
 }
