@@ -64,6 +64,7 @@ type scanner struct {
 	batched    batchedOutput
 	sqlColumns []string
 	goBench    goOutput
+	ops        backendOps
 	details    parsedDetails
 	// lastConditions is how many the last receipt had, and the next is likely to.
 	lastConditions int
@@ -93,7 +94,7 @@ func (s *scanner) scan(text io.Reader) {
 		if strings.TrimSpace(l.text) != "" {
 			s.sawText = true
 			s.readCaption(l)
-			_ = s.readJSON(l) || s.readSQL(l) || s.readTable(l) || s.readGo(l) || s.readEmbeddedJSON(l) || s.readLog(l)
+			_ = s.readJSON(l) || s.readSQL(l) || s.readTable(l) || s.readBackendOp(l) || s.readGo(l) || s.readEmbeddedJSON(l) || s.readLog(l)
 		}
 	}
 	if err := s.lines.fault(); err != nil && s.err == nil {
