@@ -3,7 +3,7 @@
 #
 #   tools.sh demo   Postgres and llama.cpp, through conda, Homebrew or apt
 #   tools.sh test   Postgres 15 and 18, exact builds of llama.cpp, lavapipe, Chromium, and the checkers
-#   tools.sh test-all   also a CUDA build of llama.cpp
+#   tools.sh test-all   also a CUDA build of llama.cpp, PyTorch for the CPU, Triton, CuTe and a newer ptxas
 #   tools.sh deployments   also what "make check-deployments" runs: Slurm, Kubernetes, lintian and more
 #   tools.sh nvcc   the pinned CUDA compiler alone
 #   tools.sh dir    prints the folder for conda's packages, where benchd looks too
@@ -98,6 +98,7 @@ test)
 	from_conda llama.cpp-6441 llama-bench 'llama.cpp=6441=cpu*' || give_up "llama.cpp 6441" "$need_conda"
 	from_conda lavapipe ../share/vulkan/icd.d mesa-lavapipe || give_up "lavapipe, a Vulkan driver" "$need_conda"
 	nvcc
+	from_conda nvdisasm nvdisasm --no-deps cuda-nvdisasm=13.0.85 || give_up nvdisasm "$need_conda"
 	from_conda golangci-lint golangci-lint golangci-lint=2.12.2 || give_up golangci-lint "$need_conda"
 	from_conda python-checkers mypy ruff=0.16.9 mypy=2.3.0 || give_up "ruff and mypy" "$need_conda"
 	from_conda checkers actionlint actionlint shellcheck docker-compose jq || give_up "the checkers of deployments/" "$need_conda"
@@ -112,6 +113,12 @@ test-all)
 	# The tests bring their own stand-in for CUDA's libraries.
 	CONDA_OVERRIDE_CUDA=12.9 from_conda llama.cpp-7880-cuda llama-bench --no-deps 'llama.cpp=7880=cuda129*' ||
 		give_up "llama.cpp 7880 for CUDA" "Install micromamba, mamba or conda, and try again."
+	need_conda="It comes from conda-forge: install micromamba, mamba or conda, and try again."
+	from_conda pytorch python3 python=3.12 'pytorch=2.13.0=cpu_generic*' numpy || give_up PyTorch "$need_conda"
+	# Triton runs on PyTorch's Python, and with the ptxas above.
+	from_conda triton ../lib/python3.12/site-packages/triton --no-deps 'triton=3.6.0=cuda130py312*' || give_up Triton "$need_conda"
+	from_conda cutlass ../include/cute --no-deps cutlass=4.3.5 || give_up CuTe "$need_conda"
+	from_conda ptxas-13.0 ptxas --no-deps cuda-nvcc-tools=13.0.88 || give_up "ptxas 13.0" "$need_conda"
 	;;
 deployments)
 	sh "$0" test
