@@ -23,6 +23,7 @@ type destination func(context.Context, iter.Seq2[receipts.Record, error]) (store
 
 type importFlags struct {
 	tags           []string
+	sweep          string
 	decimal, dates string
 	dryRun         bool
 	server         serverFlag
@@ -60,6 +61,7 @@ whole or not at all, and importing it again adds nothing.`,
 		},
 	}
 	cmd.Flags().StringArrayVar(&flags.tags, "tag", nil, "a condition that the files do not give: `key=value`")
+	cmd.Flags().StringVar(&flags.sweep, "sweep", "", "the `name` of the sweep that the new runs belong to")
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "show what would be read, and store nothing")
 	cmd.Flags().StringVar(&flags.decimal, "decimal", "", "the decimal `mark`, for a table that does not show it: point or comma")
 	cmd.Flags().StringVar(&flags.dates, "dates", "", "the `order` of a date such as 01/02/2026, for a table that does not show it: dmy or mdy")
@@ -87,7 +89,10 @@ func (a *app) destination(ctx context.Context, flags importFlags) (destination, 
 }
 
 func (f importFlags) options() (formats.Options, error) {
-	options := formats.Options{IsSecret: process.IsSecret}
+	options := formats.Options{Sweep: f.sweep, IsSecret: process.IsSecret}
+	if err := formats.CheckSweep(f.sweep); err != nil {
+		return options, usageErrorf("--sweep: %s", err)
+	}
 	var known bool
 	if options.Decimal, known = map[string]byte{"": 0, "point": '.', "comma": ','}[f.decimal]; !known {
 		return options, usageErrorf("--decimal cannot be %q; write point or comma", f.decimal)

@@ -71,6 +71,20 @@ func TestImportingAHandKeptTable(t *testing.T) {
 	d.run(2, "import", "runs.csv", "--tag", "api_key=abcdefgh").says("password or a token")
 }
 
+func TestAnImportNamesItsSweep(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("runs.csv", keptByHand)
+	d.write("night/environment.txt", "threads=4\n")
+	d.write("night/a.jsonl", `{"value": 1, "run": "monday"}`)
+	d.expectImport("5 new, 0 known", "runs.csv", "night", "--sweep", "nightly")
+	d.expect("select count(*) from runs where sweep = 'nightly'", "2")
+	d.expectImport("0 new, 4 known", "runs.csv", "--sweep", "weekly")
+	d.write("all.jsonl", d.run(0, "export", "sweep=nightly").stdout.String())
+	d.run(0, "import", "all.jsonl", "--sweep", "weekly").says("5 known", "keep their own sweep")
+	d.run(2, "import", "runs.csv", "--sweep", "a\nb").says("cannot name a sweep")
+}
+
 func TestABadFileCostsOnlyItself(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)

@@ -37,6 +37,8 @@ type Options struct {
 	Label string
 	// Tags supply conditions that the text lacks.
 	Tags receipts.Conditions
+	// Sweep names the runs that the text opens, in place of a folder's name. An export's runs keep their own.
+	Sweep string
 	// Decimal is '.' or ',', for a table whose numbers do not show which. 0 leaves it to the table.
 	Decimal byte
 	// Dates is for a table whose dates do not show whether the day comes first.

@@ -74,6 +74,10 @@ func (s *sealer) seal(r result) (receipts.Record, error) {
 		return r.Record, err
 	}
 	if exported {
+		if sweep := s.scanner.options.Sweep; sweep != "" && sweep != r.RunDetails.Sweep && !s.overruled["sweep"] {
+			s.overruled["sweep"] = true
+			s.scanner.remark(r.line, "an export's runs keep their own sweep, so they are not named %s", quoted(sweep))
+		}
 		err := r.Seal()
 		return r.Record, err
 	}
@@ -218,7 +222,7 @@ func (s *sealer) detailsOf(r receipts.Receipt) *receipts.RunDetails {
 			clear(s.details)
 		}
 		details = &receipts.RunDetails{Run: receipts.ImportedRunOf(r, s.now)}
-		if s.launch != nil && s.launch.sweep != nil {
+		if details.Sweep = s.scanner.options.Sweep; details.Sweep == "" && s.launch != nil && s.launch.sweep != nil {
 			details.Sweep = s.launch.sweep.name
 		}
 		s.details[r.Run] = details

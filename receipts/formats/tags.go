@@ -3,6 +3,7 @@ package formats
 import (
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/benchd-dev/benchd/receipts"
 )
@@ -25,4 +26,12 @@ func ParseTags(tags []string, isCredential func(key, value string) bool) (receip
 		conditions[key] = LlamaBenchSetting(key, value)
 	}
 	return conditions, nil
+}
+
+// CheckSweep says why a name cannot be Options.Sweep, or returns nil.
+func CheckSweep(name string) error {
+	if len(name) > longestName || name != strings.TrimSpace(name) || name != receipts.Storable(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%s cannot name a sweep; use up to %d bytes, with no control characters and no spaces at the ends", quoted(name), longestName)
+	}
+	return nil
 }

@@ -50,6 +50,7 @@ paths:
       parameters:
         - {name: name, in: query, schema: {type: string, default: upload}, description: What receipts and errors call their source. Nothing is opened.}
         - {name: tag, in: query, schema: {type: array, items: {type: string}}, description: "A condition that the results do not state, as key=value."}
+        - {name: sweep, in: query, schema: {type: string}, description: The sweep that the new runs belong to.}
         - {name: dry_run, in: query, schema: {type: boolean, default: false}, description: "Count, and store nothing."}
       requestBody:
         required: true

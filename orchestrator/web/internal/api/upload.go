@@ -48,7 +48,10 @@ type uploads chan struct{}
 func newUploads() uploads { return make(uploads, mostUploads) }
 
 func (u uploads) take(c *call) (any, error) {
-	options := formats.Options{Name: cmp.Or(c.text("name"), "upload"), Tags: c.tags(), IsSecret: process.IsSecret}
+	options := formats.Options{Name: cmp.Or(c.text("name"), "upload"), Tags: c.tags(), Sweep: c.text("sweep"), IsSecret: process.IsSecret}
+	if err := formats.CheckSweep(options.Sweep); err != nil {
+		c.failf("%s", err)
+	}
 	into := c.db.Import
 	if c.isTrue("dry_run") {
 		into = c.db.Known
