@@ -2,7 +2,7 @@
 # Installs what the demo or the tests need and this machine lacks.
 #
 #   tools.sh demo   Postgres and llama.cpp, through conda, Homebrew or apt
-#   tools.sh test   Postgres 15 and 18, exact builds of llama.cpp, lavapipe, Chromium, and the checkers
+#   tools.sh test   Postgres 15 and 18, PgBouncer, exact builds of llama.cpp, lavapipe, Chromium, and the checkers
 #   tools.sh test-all   also a CUDA build of llama.cpp, PyTorch for the CPU, Triton, CuTe and a newer ptxas
 #   tools.sh deployments   also what "make check-deployments" runs: Slurm, Kubernetes, lintian and more
 #   tools.sh nvcc   the pinned CUDA compiler alone
@@ -102,6 +102,7 @@ test)
 	from_conda golangci-lint golangci-lint golangci-lint=2.12.2 || give_up golangci-lint "$need_conda"
 	from_conda python-checkers mypy ruff=0.16.9 mypy=2.3.0 || give_up "ruff and mypy" "$need_conda"
 	from_conda checkers actionlint actionlint shellcheck docker-compose jq || give_up "the checkers of deployments/" "$need_conda"
+	have pgbouncer || [ -x /usr/sbin/pgbouncer ] || from_brew pgbouncer || from_apt pgbouncer || give_up PgBouncer "Install it, and try again."
 	have curl || from_apt curl || give_up curl "Install it, and try again."
 	have git || from_brew git || from_apt git || give_up git "Install it, and try again."
 	have chromium-headless-shell || have chromium || have chromium-browser || have google-chrome || [ -d "/Applications/Google Chrome.app" ] ||

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
@@ -69,12 +68,10 @@ func (s *Session) score(ctx context.Context, scorings []*Launch) (err error) {
 // earlierResults returns nil unless another run has stored each row of a launch
 // that is made once. Without the database, it is only made again.
 func (s *Session) earlierResults(ctx context.Context, launch *Launch) (results []receipts.Receipt) {
-	if s.executor.Earlier == nil || launch.Identity == "" || s.journal.isDone(launch, 0) {
+	if launch.Identity == "" || s.journal.isDone(launch, 0) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	stored, _ := s.executor.Earlier(ctx, receipts.Selector{receipts.Is("runner", launch.Conditions["runner"]), receipts.Is("model_hash", launch.Conditions["model_hash"])})
+	stored := s.earlier(ctx, receipts.Selector{receipts.Is("runner", launch.Conditions["runner"]), receipts.Is("model_hash", launch.Conditions["model_hash"])})
 	for _, row := range launch.Rows {
 		at := slices.IndexFunc(stored, func(r receipts.Receipt) bool {
 			return row.Holds(r) && r.Status == receipts.OK && r.Retracted == "" && marksOf(r).Identity == launch.Identity

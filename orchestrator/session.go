@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices"
@@ -54,6 +55,8 @@ type Session struct {
 	// reported holds what a build's rows told about it, by its hash.
 	reported sync.Map
 	noticed  sync.Map
+	// databaseSilent is set once a question has gone unanswered.
+	databaseSilent atomic.Bool
 }
 
 // Reading more than this would be felt by a measurement that runs meanwhile.
@@ -136,6 +139,18 @@ func (s *Session) Close() { s.models.Cache.Release() }
 func (s *Session) store(ctx context.Context, batch receipts.Batch) error {
 	batch.Run = s.run
 	return s.executor.Store.Save(context.WithoutCancel(ctx), batch)
+}
+
+// earlier returns nothing if the database is away, and waits only once for one that hangs.
+func (s *Session) earlier(ctx context.Context, selector receipts.Selector) []receipts.Receipt {
+	if s.executor.Earlier == nil || s.databaseSilent.Load() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	stored, err := s.executor.Earlier(ctx, selector)
+	s.databaseSilent.Store(errors.Is(err, context.DeadlineExceeded))
+	return stored
 }
 
 // keep seals and stores the receipts of one launch.

@@ -129,7 +129,7 @@ func (a *app) ab(ctx context.Context, s *sweep.Sweep, abOptions orchestrator.ABO
 	if outcome, err = executor.AB(ctx, s, abOptions, options); outcome.Run.ID == "" {
 		return outcome, err
 	}
-	a.flush(context.WithoutCancel(ctx))
+	a.deliverRest(ctx)
 	return outcome, a.reportAB(abOptions, outcome, err)
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/advice"
@@ -17,7 +16,6 @@ import (
 	"github.com/benchd-dev/benchd/receipts/spool"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/userdirs"
-	"github.com/benchd-dev/benchd/runners/filehash"
 )
 
 // An app holds what the commands share, and opens each part when it is first needed.
@@ -30,6 +28,8 @@ type app struct {
 
 	db    *store.Store
 	spool *spool.Spool
+	// unstored fails a command whose receipts are left on disk.
+	unstored error
 }
 
 func (a *app) close() {
@@ -71,7 +71,9 @@ func (a *app) store(ctx context.Context) (*store.Store, error) {
 		a.console.noticeOnce("spool", fmt.Sprintf("Postgres is not taking receipts (%s); they wait in %s until it does", cause, dir))
 	})
 	if err == nil && a.spool != nil {
-		a.flush(ctx)
+		if err := a.flush(ctx); err != nil {
+			a.console.Notice(fmt.Sprintf("receipts wait in %s (%s); the next benchd command will try again", a.spool.Dir, err))
+		}
 	}
 	return a.db, err
 }
@@ -87,12 +89,8 @@ func (a *app) connect(ctx context.Context, waiting func(cause error, dir string)
 	}
 	// Without a home there is no spool, and no measuring either.
 	if home, err := userdirs.Home(); err == nil {
-		name := "private"
-		if url := a.externalURL(); url != "" {
-			name = filehash.Text(store.Address(url))[:16]
-		}
-		dir := filepath.Join(home, "spool", name)
-		a.spool = &spool.Spool{Dir: dir, Database: a.db, Waiting: func(cause error) { waiting(cause, dir) }}
+		dir, address := a.spoolIn(home)
+		a.spool = &spool.Spool{Dir: dir, Address: address, Database: a.db, Waiting: func(cause error) { waiting(cause, dir) }}
 	}
 	return nil
 }
@@ -109,16 +107,6 @@ func (a *app) open(ctx context.Context) (*store.Store, error) {
 		return nil, err
 	}
 	return store.Open(ctx, url)
-}
-
-func (a *app) flush(ctx context.Context) {
-	landed, err := a.spool.Flush(ctx)
-	if landed > 0 {
-		a.console.Notice(fmt.Sprintf("stored %s that had waited on disk", report.Count(landed, "receipt")))
-	}
-	if err != nil {
-		a.console.Notice(err.Error() + "; the next benchd command will try again")
-	}
 }
 
 func (a *app) host() *devices.Host {

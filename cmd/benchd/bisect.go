@@ -59,7 +59,7 @@ func (a *app) bisect(ctx context.Context, task bisect.Task) (err error) {
 	defer suspend(nil)
 	defer context.AfterFunc(ctx, func() { suspend(orchestrator.ErrSuspended) })()
 	outcome, err := task.Run(search)
-	a.flush(context.WithoutCancel(ctx))
+	a.deliverRest(ctx)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return errors.New("interrupted; the same command goes on from here")

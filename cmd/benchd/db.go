@@ -13,7 +13,7 @@ import (
 func (a *app) dbCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "db COMMAND",
-		Short: "Let psql in, back up and restore, and control the private Postgres",
+		Short: "Let psql in, back up and restore, deliver waiting receipts, and control the private Postgres",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var names []string
 			for _, command := range cmd.Commands() {
@@ -39,7 +39,8 @@ func (a *app) dbCommand() *cobra.Command {
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Opening it makes the views exist before psql looks for them.
-			if _, err := a.store(cmd.Context()); err != nil {
+			db, err := a.store(cmd.Context())
+			if err != nil {
 				return err
 			}
 			url, err := a.databaseURL(cmd.Context())
@@ -47,7 +48,7 @@ func (a *app) dbCommand() *cobra.Command {
 				return err
 			}
 			if a.externalURL() != "" {
-				url = store.ForPsql(url)
+				url = store.ForPsql(url, db.Pooled())
 			}
 			return a.printValue("url", url)
 		},
@@ -83,7 +84,7 @@ func (a *app) dbCommand() *cobra.Command {
 			}
 			return err
 		},
-	}, a.backupCommand(), a.restoreCommand(), a.retentionCommand())
+	}, a.backupCommand(), a.restoreCommand(), a.deliverCommand(), a.retentionCommand())
 	return cmd
 }
 

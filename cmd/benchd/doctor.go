@@ -31,6 +31,7 @@ const (
 	absent  = "absent"
 	noisy   = "noise"
 	missing = "missing"
+	pending = "waiting"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -42,7 +43,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			host := a.host()
 			// Noise is looked at first, before doctor's own children make any.
 			noise := checkNoise(cmd.Context(), host)
-			findings := slices.Concat([]finding{a.checkDatabase(cmd.Context()), checkLocks()}, checkPrograms(cmd.Context()), checkGPUs(cmd.Context(), host), noise)
+			findings := slices.Concat([]finding{a.checkDatabase(cmd.Context()), checkLocks()}, a.checkSpools(), checkPrograms(cmd.Context()), checkGPUs(cmd.Context(), host), noise)
 			table := report.Table{Columns: []string{"check", "state", "detail"}}
 			for _, f := range findings {
 				table.Rows = append(table.Rows, []string{f.Check, f.State, f.Detail})
@@ -68,6 +69,9 @@ func (a *app) checkDatabase(ctx context.Context) finding {
 		if err != nil {
 			return finding{"Postgres", missing, err.Error()}
 		}
+		if db.Pooled() {
+			version += " behind a pooler"
+		}
 		return finding{"Postgres", fine, "version " + version + ", from --db or BENCHD_DB"}
 	}
 	home, err := userdirs.Home()
@@ -84,6 +88,13 @@ func (a *app) checkDatabase(ctx context.Context) finding {
 		state = "is running"
 	}
 	return finding{"Postgres", fine, fmt.Sprintf("version %d in %s; the private cluster under %s %s", installation.Major, installation.BinDir, home, state)}
+}
+
+func (a *app) checkSpools() (findings []finding) {
+	for _, line := range a.waitingAtHome() {
+		findings = append(findings, finding{"spool", pending, line})
+	}
+	return findings
 }
 
 func checkLocks() finding {

@@ -30,7 +30,7 @@ var (
 
 // owners maps each folder to the tables and functions of benchd_private that only it may name.
 var owners = map[string][]string{
-	"orchestrator/queue":      {"daemons", "live_daemons", "jobs", "ticks", "river_job"},
+	"orchestrator/queue":      {"daemons", "current_daemons", "live_daemons", "jobs", "ticks", "river_job"},
 	"orchestrator/tracking":   {"alerts", "alert_series", "alert_events", "deliveries", "bisections"},
 	"orchestrator/web/access": {"tokens"},
 }

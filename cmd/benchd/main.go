@@ -71,14 +71,14 @@ func main() {
 	a := &app{format: report.Text, stdout: os.Stdout, console: newConsole(os.Stderr)}
 	err := a.root().ExecuteContext(ctx)
 	a.close()
-	if err == nil {
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		err = errInterrupted
+	}
+	if err = errors.Join(err, a.unstored); err == nil {
 		return
 	}
 	if pipe, ok := errors.AsType[*os.PathError](err); ok && pipe.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE) {
 		os.Exit(exitFailure)
-	}
-	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
-		err = errInterrupted
 	}
 	for line := range strings.SplitSeq(strings.TrimSpace("benchd: "+err.Error()), "\n") {
 		a.console.say(strings.ReplaceAll(line, "\t", "  "))

@@ -67,7 +67,7 @@ func (a *app) run(ctx context.Context, s *sweep.Sweep, options orchestrator.Opti
 	if outcome.Run.ID == "" {
 		return outcome, err
 	}
-	a.flush(context.WithoutCancel(ctx))
+	a.deliverRest(ctx)
 	return outcome, a.reportRun(outcome, err)
 }
 

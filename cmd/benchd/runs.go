@@ -26,6 +26,12 @@ func (a *app) runsCommand() *cobra.Command {
 			if limit < 0 {
 				return usageErrorf("--limit cannot be negative; 0 lists all")
 			}
+			// These matter most when the database cannot be opened, or has no run.
+			defer func() {
+				for _, line := range a.waitingAtHome() {
+					a.console.Notice(line)
+				}
+			}()
 			db, err := a.store(cmd.Context())
 			if err != nil {
 				return err

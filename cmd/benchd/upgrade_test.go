@@ -39,9 +39,13 @@ exec llama-bench "$@"`)
 
 	d.run(0, "runs")
 	d.logged(daemon, "a newer benchd has upgraded the database", 1)
+	late := d.submit("s", "--rounds", "1")
+	d.run(0, "queue").says("stalled")
 	d.write("go", "")
 	d.until("it has gone on", func() bool { return len(d.read("launches")) == 5 })
 	daemon.signal(syscall.SIGKILL).wait(-1)
+	d.expect("select started_at is null from queue where run = '"+late+"'", "true")
+	d.run(0, "cancel", late)
 	calls := d.read("calls")
 
 	d.write("on", "")

@@ -235,6 +235,8 @@ func (d *Daemon) note(ctx context.Context, err error) {
 	wasReady := d.ready.Swap(err == nil)
 	switch {
 	case ctx.Err() != nil:
+	case store.IsOutdated(err):
+		d.complain("this daemon has to be upgraded; runs under way go on, and new work waits for a current one", err)
 	case err != nil:
 		d.complain("Postgres is away; runs under way go on, and their receipts wait on disk", err)
 	case !wasReady:
@@ -272,7 +274,7 @@ func persist(ctx context.Context, step func(context.Context) error) error {
 		attempt, cancel := context.WithTimeout(ctx, databaseTimeout)
 		err := step(attempt)
 		cancel()
-		if _, hopeless := errors.AsType[*store.QueryError](err); err == nil || hopeless {
+		if _, hopeless := errors.AsType[*store.QueryError](err); err == nil || hopeless || store.IsOutdated(err) {
 			return err
 		}
 		select {

@@ -23,6 +23,6 @@ func (d *Daemon) Handler() http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", probe(func() bool { return time.Since(time.Unix(0, d.lastBeat.Load())) < stuckAfter }, "the daemon's loop is stuck"))
-	mux.Handle("GET /readyz", probe(d.ready.Load, "Postgres is not answering, or the daemon is starting or stopping"))
+	mux.Handle("GET /readyz", probe(d.ready.Load, "Postgres is not answering, or the daemon is starting, stopping or has to be upgraded"))
 	return mux
 }

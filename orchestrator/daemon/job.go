@@ -14,6 +14,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 // A job is a run that this daemon holds, waiting or measuring.
@@ -59,6 +60,8 @@ func (d *Daemon) interrupt(run string, cause error) {
 	}
 }
 
+const leftForCurrent = "run left for a current daemon"
+
 // work sees a job through. delivery ends if the job is cancelled.
 func (d *Daemon) work(delivery context.Context, run string) {
 	ctx, interrupt := context.WithCancelCause(d.alive)
@@ -93,6 +96,9 @@ func (d *Daemon) work(delivery context.Context, run string) {
 	case errors.Is(err, orchestrator.ErrSuspended):
 		j.log.Info("run suspended")
 		return
+	case store.IsOutdated(err):
+		j.log.Warn(leftForCurrent, "error", err)
+		return
 	case errors.Is(err, errCancelled):
 		state, err = queue.Cancelled, nil
 	case refused:
@@ -104,7 +110,10 @@ func (d *Daemon) work(delivery context.Context, run string) {
 	if err != nil {
 		cause = err.Error()
 	}
-	if persist(d.alive, func(ctx context.Context) error { return d.member.End(ctx, run, state, cause) }) == nil {
+	switch err := persist(d.alive, func(ctx context.Context) error { return d.member.End(ctx, run, state, cause) }); {
+	case store.IsOutdated(err):
+		j.log.Warn(leftForCurrent, "error", err)
+	case err == nil:
 		j.log.Info("run ended", "state", state, "error", cause)
 		if ended, err := d.member.Get(d.alive, run); err == nil && ended.FinishedAt != nil {
 			_ = os.Remove(d.originalPath(run)) // there is none if it never started

@@ -67,6 +67,10 @@ func open(db *store.Store, config *river.Config) (*Queue, error) {
 	config.Schema = migrations.RiverSchema
 	// River's default of 100 ms would be most of the way from submit to launch.
 	config.FetchCooldown = 2 * time.Millisecond
+	if config.PollOnly = db.Pooled(); config.PollOnly {
+		// A pooler may pass no notification on.
+		config.FetchPollInterval = time.Second
+	}
 	client, err := river.NewClient(riverpgxv5.New(db.Pool()), config)
 	return &Queue{pool: db.Pool(), river: client}, err
 }
@@ -83,8 +87,13 @@ func riverQueueOf(daemon string) string { return "daemon-" + daemon }
 // deliver hands a job to a daemon, in place of any earlier delivery. River
 // never retries one: a daemon takes what it owns and has not got.
 func (q *Queue) deliver(ctx context.Context, tx pgx.Tx, run, daemon string) error {
-	err := withdraw(ctx, tx, run)
+	// An older release would try to claim it for ever, and hold up its runs under way meanwhile.
+	var current bool
+	err := tx.QueryRow(ctx, `select exists (select from benchd_private.current_daemons where id = $1)`, daemon).Scan(&current)
 	if err == nil {
+		err = withdraw(ctx, tx, run)
+	}
+	if err == nil && current {
 		_, err = q.river.InsertTx(ctx, tx, delivery{run}, &river.InsertOpts{Queue: riverQueueOf(daemon), MaxAttempts: 1})
 	}
 	return err

@@ -268,8 +268,8 @@ func TestASweepThatKeptARhythmAndAHostThatHasSchedulesGoSilent(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	execute(`insert into benchd_private.daemons (id, host, home, pid, devices, broken, started_at, heartbeat_at, sweeps)
-		select host, host, '/', 1, '[]', '{}', now() - interval '9 days', now() - interval '2 hours',
+	execute(`insert into benchd_private.daemons (id, host, home, pid, devices, broken, schema_version, started_at, heartbeat_at, sweeps)
+		select host, host, '/', 1, '[]', '{}', 999, now() - interval '9 days', now() - interval '2 hours',
 			jsonb_build_object('hourly', jsonb_build_object('file', '/hourly.yaml', 'source', source))
 		from (values ('scheduled', '{model: m.gguf, schedule: "@hourly"}'), ('on-request', '{model: m.gguf}')) as hosts (host, source)`)
 	l.says(l.expect("silent fixed 0, silent open 0"), "the daemon on scheduled has been silent")

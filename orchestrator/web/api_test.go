@@ -220,7 +220,7 @@ func TestMetrics(t *testing.T) {
 	v.regression("nightly", "a")
 	v.nights("flaky", "b", 100, 0, 0)
 	v.execute(`
-		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken) values ('d', 'rig', '/', 1, '[]', '{"served": {}}', '{}');
+		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken, schema_version) values ('d', 'rig', '/', 1, '[]', '{"served": {}}', '{}', 999);
 		insert into benchd_private.jobs (run, sweep, request, submitted_by, daemon, submitted_at, state, finished_at) values
 			('waits', 'served', '{}', 'ci', 'd', now() - interval '1 hour', 'queued', null),
 			('never-began', 'served', '{}', 'ci', 'd', now() - interval '9 hours', 'failed', now())`)

@@ -97,7 +97,7 @@ func (s *Store) seriesAfter(ctx context.Context, selector receipts.Selector, aft
 			where exists (
 				select from benchd_private.receipts r
 				where r.workload_id = any(w.members) and r.run_id not in (select id from benchd_private.runs where kind = 'ab') and `+proof+` offset 0)
-			limit $3`, pgx.QueryExecModeDescribeExec, text(after), among, limit, workloads)
+			limit $3`, s.replanned(), text(after), among, limit, workloads)
 		return pgx.CollectRows(rows, pgx.RowTo[string])
 	}
 	// Where most series match, trying the next ones in turn is quickest. Where
@@ -114,7 +114,7 @@ func (s *Store) seriesAfter(ctx context.Context, selector receipts.Selector, aft
 	var workloads []int32
 	if len(others) > 0 {
 		err = s.pool.QueryRow(ctx, `select array(select distinct workload_id from benchd_private.receipts r where `+onWorkloads+` and `+onReceipts+`)`,
-			pgx.QueryExecModeDescribeExec).Scan(&workloads)
+			s.replanned()).Scan(&workloads)
 	}
 	if err != nil {
 		return nil, err

@@ -5,22 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
-	"github.com/pressly/goose/v3/lock"
 
 	"github.com/benchd-dev/benchd/migrations"
 )
 
 const (
 	versionTable = "benchd_private.migrations"
-	// migrationLock is "benchd" in ASCII. goose's default would also make
-	// benchd wait for other programs that share the database.
+	// migrationLock is "benchd" in ASCII.
 	migrationLock = 0x62656e636864
+	// One connection holds the lock, one is goose's, and one River's.
+	connectionsToMigrate = 3
+	lockPatience         = 5 * time.Minute
 	// Verdicts use bit_count, and nothing older has been tried.
 	oldestPostgres = 15
 )
@@ -31,24 +33,61 @@ func SchemaVersion() int {
 	return len(files) + len(migrations.InGo(nil))
 }
 
-func migrate(ctx context.Context, pool *pgxpool.Pool, wanted int) error {
-	// The usual case costs one query, takes no lock and needs no right to write.
-	version, err := schemaVersion(ctx, pool)
-	switch {
-	case err != nil:
-		return fmt.Errorf("reaching Postgres: %w; check --db or BENCHD_DB", err)
-	case version > SchemaVersion():
-		return fmt.Errorf("the database has schema version %d and this benchd knows only %d; upgrade benchd", version, SchemaVersion())
-	case version >= wanted:
-		return nil
+var errOutdated = errors.New("upgrade benchd")
+
+// IsOutdated reports whether an error comes of a newer benchd having migrated
+// the database, before it was opened or while a daemon was using it.
+func IsOutdated(err error) bool {
+	pg, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pg.ConstraintName == "current_daemon" || errors.Is(err, errOutdated)
+}
+
+func (s *Store) migrate(ctx context.Context, wanted int) error {
+	for began := time.Now(); time.Since(began) < lockPatience; {
+		// The usual case costs one query, takes no lock and needs no right to write.
+		version, err := schemaVersion(ctx, s.pool)
+		switch {
+		case err != nil:
+			return fmt.Errorf("reaching Postgres: %w; check --db or BENCHD_DB", err)
+		case version > SchemaVersion():
+			return fmt.Errorf("the database has schema version %d and this benchd knows only %d; %w", version, SchemaVersion(), errOutdated)
+		case version >= wanted:
+			return nil
+		}
+		locked, err := s.tryToMigrate(ctx, wanted)
+		if err != nil {
+			return fmt.Errorf("migrating the database: %w", err)
+		}
+		if locked {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(200 * time.Millisecond):
+		}
 	}
-	if err := createSchemas(ctx, pool); err != nil {
-		return fmt.Errorf("setting up the database: %w", err)
-	}
-	if err := applyMigrations(ctx, pool, wanted); err != nil {
-		return fmt.Errorf("migrating the database: %w", err)
-	}
-	return nil
+	return fmt.Errorf("another benchd has been migrating the database for %s; try again when it is done", lockPatience)
+}
+
+// tryToMigrate holds the lock in a transaction, which a pooler keeps on one
+// connection. Waiting for it there would use up the connections that its holder needs.
+func (s *Store) tryToMigrate(ctx context.Context, wanted int) (locked bool, err error) {
+	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		err := tx.QueryRow(ctx, "select pg_try_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '0', true)", migrationLock).Scan(&locked, nil)
+		if err != nil || !locked {
+			return err
+		}
+		if s.pooled {
+			if err := checkRoomToMigrate(ctx, s.pool); err != nil {
+				return err
+			}
+		}
+		if err := createSchemas(ctx, s.pool); err != nil {
+			return err
+		}
+		return applyMigrations(ctx, s.pool, wanted)
+	})
+	return locked, err
 }
 
 func schemaVersion(ctx context.Context, pool *pgxpool.Pool) (version int, err error) {
@@ -73,8 +112,7 @@ func createSchemas(ctx context.Context, pool *pgxpool.Pool) error {
 		case encoding != "UTF8":
 			return fmt.Errorf("its encoding is %s; create one with ENCODING 'UTF8'", encoding)
 		}
-		_, err = tx.Exec(ctx, fmt.Sprintf(`select pg_advisory_xact_lock(%d);
-			create schema if not exists benchd; create schema if not exists benchd_private`, migrationLock))
+		_, err = tx.Exec(ctx, "create schema if not exists benchd; create schema if not exists benchd_private")
 		return err
 	})
 }
@@ -82,12 +120,8 @@ func createSchemas(ctx context.Context, pool *pgxpool.Pool) error {
 func applyMigrations(ctx context.Context, pool *pgxpool.Pool, version int) error {
 	db := stdlib.OpenDBFromPool(pool)
 	defer db.Close()
-	locker, err := lock.NewPostgresSessionLocker(lock.WithLockID(migrationLock), lock.WithLockTimeout(1, 300))
-	if err != nil {
-		return err
-	}
 	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations.Files,
-		goose.WithTableName(versionTable), goose.WithSessionLocker(locker), goose.WithGoMigrations(migrations.InGo(pool)...))
+		goose.WithTableName(versionTable), goose.WithGoMigrations(migrations.InGo(pool)...))
 	if err != nil {
 		return err
 	}

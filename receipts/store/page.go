@@ -43,7 +43,7 @@ func (s *Store) Page(ctx context.Context, filter Filter, after Position) (page [
 		}
 		for _, source := range sources {
 			rows, _ := s.pool.Query(ctx, `select r.measured_at, r.id from `+source+newest+`$4`,
-				pgx.QueryExecModeDescribeExec, filter.Since, after.At, after.ID, filter.Limit+1)
+				s.replanned(), filter.Since, after.At, after.ID, filter.Limit+1)
 			if found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Position]); err != nil {
 				return nil, nil, err
 			}
@@ -56,7 +56,7 @@ func (s *Store) Page(ctx context.Context, filter Filter, after Position) (page [
 	if len(found) <= filter.Limit && filter.Since.IsZero() {
 		rows, _ := s.pool.Query(ctx, `
 			select r.measured_at, r.id from benchd_private.receipts r where `+predicate+` and r.measured_at is null and r.id > $1
-			order by r.id limit $2`, pgx.QueryExecModeDescribeExec, after.ID, filter.Limit+1-len(found))
+			order by r.id limit $2`, s.replanned(), after.ID, filter.Limit+1-len(found))
 		if found, err = pgx.AppendRows(found, rows, pgx.RowToStructByPos[Position]); err != nil {
 			return nil, nil, err
 		}

@@ -78,7 +78,7 @@ func (s *Store) withIDs(ctx context.Context, ids []string, output bool) ([]recei
 }
 
 func (s *Store) collect(ctx context.Context, parts sharedParts, query string, args ...any) (found []receipts.Receipt, _ error) {
-	rows, _ := s.pool.Query(ctx, query, append([]any{pgx.QueryExecModeDescribeExec}, args...)...)
+	rows, _ := s.pool.Query(ctx, query, append([]any{s.replanned()}, args...)...)
 	batch, err := pgx.CollectRows(rows, scanRow)
 	if err != nil {
 		return nil, err

@@ -38,14 +38,21 @@ func (s *Store) save(ctx context.Context, batch receipts.Batch) error {
 		return err
 	}
 	defer conn.Release()
-	// A run's opening batch takes this work out of the gap after its first launch.
-	for _, sql := range []string{insertWorkload, insertContext, insertCommand, insertForm, insertOutput, insertReceipt} {
-		if _, err := conn.Conn().Prepare(ctx, sql, sql); err != nil {
-			return err
+	if !s.pooled {
+		// A run's opening batch takes this work out of the gap after its first launch.
+		for _, sql := range []string{insertWorkload, insertContext, insertCommand, insertForm, insertOutput, insertReceipt} {
+			if _, err := conn.Conn().Prepare(ctx, sql, sql); err != nil {
+				return err
+			}
 		}
 	}
 	err = conn.SendBatch(ctx, &w.statements).Close()
-	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.ConstraintName == "receipts_pkey" {
+	const readOnly = "25006"
+	switch pg, ok := errors.AsType[*pgconn.PgError](err); {
+	case ok && pg.Code == readOnly:
+		// After a failover, only a new connection finds the server that can write.
+		_ = conn.Conn().Close(ctx)
+	case ok && pg.ConstraintName == "receipts_pkey":
 		// Either another process stored the same batch at this moment, in which
 		// case there is now nothing to add, or an ID is in use for other content.
 		if err = conn.SendBatch(ctx, &w.statements).Close(); err != nil {

@@ -83,7 +83,7 @@ func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visi
 	rows, _ := s.pool.Query(ctx, `
 		select w.series::text, 0 from benchd_private.workloads w
 		where exists (select from benchd_private.receipts r where r.workload_id = w.id and `+predicate+`)
-		group by w.series order by min(w.id)`, pgx.QueryExecModeDescribeExec)
+		group by w.series order by min(w.id)`, s.replanned())
 	spans, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Span])
 	if err != nil {
 		return err

@@ -14,12 +14,16 @@ import (
 // SearchPath puts the SQL interface in reach without its schema's name.
 const SearchPath = "benchd,public"
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	closeTimeout   = time.Second
+)
 
 // A Store is a connection to a database whose schema is up to date. It is safe
 // for concurrent use.
 type Store struct {
-	pool *pgxpool.Pool
+	pool   *pgxpool.Pool
+	pooled bool
 }
 
 // A QueryError is a fault in what was asked, and not in the database.
@@ -42,21 +46,48 @@ func OpenAtVersion(ctx context.Context, url string, version int) (*Store, error)
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = connectTimeout
 	}
-	config.MaxConns = max(config.MaxConns, 4) // migrating takes two at once
+	config.MaxConns = max(config.MaxConns, connectionsToMigrate+1)
 	config.ConnConfig.RuntimeParams["application_name"] = "benchd"
-	pool, err := pgxpool.NewWithConfig(ctx, config)
+	s, err := connect(ctx, config)
 	if err != nil {
-		return nil, fmt.Errorf("connecting to Postgres: %w", err)
+		return nil, fmt.Errorf("reaching Postgres: %w; check --db or BENCHD_DB", err)
 	}
-	if err := migrate(ctx, pool, version); err != nil {
-		pool.Close()
+	if err := s.migrate(ctx, version); err != nil {
+		s.Close()
 		return nil, err
 	}
-	return &Store{pool: pool}, nil
+	return s, nil
 }
 
-// Close ends the store's connections.
-func (s *Store) Close() { s.pool.Close() }
+func connect(ctx context.Context, config *pgxpool.Config) (_ *Store, err error) {
+	s := &Store{}
+	if s.pool, err = pgxpool.NewWithConfig(ctx, config.Copy()); err != nil {
+		return nil, err
+	}
+	if s.pooled, err = behindPooler(ctx, s.pool); err != nil {
+		s.Close()
+		return nil, err
+	}
+	if s.pooled {
+		s.Close()
+		config.ConnConfig.DefaultQueryExecMode = pooledMode
+		s.pool, err = pgxpool.NewWithConfig(ctx, config)
+	}
+	return s, err
+}
+
+// Close ends the store's connections, and does not wait for a server that hangs.
+func (s *Store) Close() {
+	closed := make(chan struct{})
+	go func(pool *pgxpool.Pool) {
+		pool.Close()
+		close(closed)
+	}(s.pool)
+	select {
+	case <-closed:
+	case <-time.After(closeTimeout):
+	}
+}
 
 // Pool returns the connections, for the queue that shares the database.
 func (s *Store) Pool() *pgxpool.Pool { return s.pool }

@@ -41,3 +41,19 @@ func TestViewsAndGrantsOnThePublicFunctionsSurviveAnUpgrade(t *testing.T) {
 	_, err = conn.Exec(t.Context(), `update benchd_private.daemons set heartbeat_at = now()`)
 	wantError(t, err, "a newer benchd has upgraded the database")
 }
+
+func TestAnOlderDaemonCanNeitherStartNorTurnDownAJob(t *testing.T) {
+	t.Parallel()
+	conn := newLab(t).conn()
+	_, err := conn.Exec(t.Context(), `
+		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken) values ('old', 'h', '/', 1, '[]', '{}', '{}');
+		insert into benchd_private.jobs (run, sweep, request, submitted_by, daemon) values ('r', 's', '{}', 'test', 'old')`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for change, refused := range map[string]bool{"state = 'running', started_at = now()": true, "state = 'refused'": true, "state = 'failed'": true, "cancelling = true": false} {
+		if _, err := conn.Exec(t.Context(), "update benchd_private.jobs set "+change); store.IsOutdated(err) != refused || !refused && err != nil {
+			t.Errorf("%s: %v", change, err)
+		}
+	}
+}

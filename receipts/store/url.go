@@ -24,12 +24,17 @@ var (
 	keywordPassword = regexp.MustCompile(`(^|\s)(ssl)?password\s*=\s*('(\\.|[^'])*'|(\\.|\S)*)`)
 )
 
-// ForPsql returns a URL or connection string with benchd's search path, and
-// without passwords, which would otherwise show in psql's command line.
-func ForPsql(databaseURL string) string {
+// ForPsql returns a URL or connection string without passwords, which would
+// otherwise show in psql's command line. It adds benchd's search path, unless a
+// pooler is in between, which would refuse the connection for it.
+func ForPsql(databaseURL string, pooled bool) string {
 	const option = "-csearch_path=" + SearchPath
 	if !strings.HasPrefix(databaseURL, "postgres://") && !strings.HasPrefix(databaseURL, "postgresql://") {
-		return strings.TrimSpace(keywordPassword.ReplaceAllString(databaseURL, "")) + " options=" + option
+		keywords := strings.TrimSpace(keywordPassword.ReplaceAllString(databaseURL, ""))
+		if pooled {
+			return keywords
+		}
+		return keywords + " options=" + option
 	}
 	address, query, _ := strings.Cut(userPassword.ReplaceAllString(databaseURL, "$1@"), "?")
 	options := option
@@ -38,7 +43,10 @@ func ForPsql(databaseURL string) string {
 		if name == "options" {
 			options = value + url.PathEscape(" ") + options
 		}
-		return name == "" || name == "options" || strings.HasSuffix(name, "password") || strings.HasPrefix(name, "pool_")
+		return name == "" || name == "options" && !pooled || strings.HasSuffix(name, "password") || strings.HasPrefix(name, "pool_")
 	})
-	return address + "?" + strings.Join(append(parameters, "options="+strings.ReplaceAll(options, "=", "%3D")), "&")
+	if !pooled {
+		parameters = append(parameters, "options="+strings.ReplaceAll(options, "=", "%3D"))
+	}
+	return strings.TrimSuffix(address+"?"+strings.Join(parameters, "&"), "?")
 }
