@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
-	"github.com/benchd-dev/benchd/runners"
 )
 
 // ABOptions say what an A/B compares, and for how long.
@@ -39,7 +39,7 @@ type ABOutcome struct {
 
 var errOutOfBudget = errors.New("the budget is spent")
 
-// AB measures two sides in random pairs until the rule is met. If it is
+// AB measures two sides in random order until the rule is met. If it is
 // stopped, it returns the verdicts so far along with the cause.
 func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, options Options) (ABOutcome, error) {
 	sides, err := ab.Sides(sw)
@@ -67,27 +67,27 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 	}
 
 	began, round := time.Now().Add(-s.journal.spent), 0
-	findings, stopped := abtest.Run(len(matches), ab.Rule, s.random, func(turn abtest.Turn) (base, candidate []abtest.Result, err error) {
+	names := lo.Times(len(matches), func(int) rowNames { return rowNames{} })
+	findings, stopped := abtest.Run(len(matches), ab.Rule, s.random, func(turn abtest.Turn) ([][]abtest.Result, error) {
 		pair := matches[turn.Match]
 		if turn.Round != round && options.BetweenRounds != nil {
 			options.BetweenRounds(ctx)
 		}
 		round = turn.Round
-		left := s.estimates.expected(s.launches) / time.Duration(len(matches)) * time.Duration(turn.Open*(ab.Rule.MaxRounds-round+1))
-		if ab.Budget > 0 && !s.journal.isDone(pair[0], round) && !s.journal.isDone(pair[1], round) {
-			unspent := ab.Budget - time.Since(began)
-			if left = min(left, unspent); s.estimates.expected(pair[:]) > unspent {
-				return nil, nil, errOutOfBudget
-			}
+		left := s.estimates.expected(s.launches) / time.Duration(len(s.launches)) * time.Duration(abtest.LaunchesPerRound*turn.Open*(ab.Rule.MaxRounds-round+1))
+		var deadline time.Time
+		if ab.Budget > 0 {
+			deadline = began.Add(ab.Budget)
+			left = min(left, time.Until(deadline))
 		}
-		err = s.takeTurn(ctx, pair, turn, left)
-		return s.rowsOf(pair[0], pair[1], round), s.rowsOf(pair[1], pair[0], round), err
+		outputs, err := s.takeTurn(ctx, pair, turn, left, deadline)
+		return s.resultsOf(pair, outputs, names[turn.Match]), err
 	})
 	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
 	if outcome.OutOfBudget {
 		stopped = nil
 	}
-	unmeasured := slices.DeleteFunc(slices.Clone(s.launches), func(l *Launch) bool { return len(s.journal.of(l, 0)) > 0 })
+	unmeasured := slices.DeleteFunc(slices.Clone(s.launches), func(l *Launch) bool { return len(s.journal.of(l)) > 0 })
 	warnings := slices.Concat(leftOut("for want of a partner on the other side", alone), leftOut("since it ended before their turn", unmeasured))
 	for i := range findings {
 		findings[i].Comparison.Warnings = append(findings[i].Comparison.Warnings, warnings...)
@@ -95,6 +95,15 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 	}
 	outcome.Outcome, err = s.Finish(ctx, findings, stopped)
 	return outcome, err
+}
+
+const leftOutWarning = "the A/B left these out, "
+
+// LeftOutCells reports whether the rows are of an A/B that did not measure all that it was asked to.
+func LeftOutCells(rows []receipts.Comparison) bool {
+	return lo.SomeBy(rows, func(row receipts.Comparison) bool {
+		return lo.SomeBy(row.Warnings, func(warning string) bool { return strings.HasPrefix(warning, leftOutWarning) })
+	})
 }
 
 // leftOut keeps launches that have no row from vanishing from the report.
@@ -110,46 +119,7 @@ func leftOut(why string, launches []*Launch) []string {
 	if len(launches) > mostNamed {
 		names = append(names, fmt.Sprintf("and %d more", len(launches)-mostNamed))
 	}
-	return []string{"the A/B left these out, " + why + ": " + strings.Join(names, ", ")}
-}
-
-func (s *Session) takeTurn(ctx context.Context, pair match, turn abtest.Turn, left time.Duration) error {
-	if turn.CandidateFirst {
-		slices.Reverse(pair[:])
-	}
-	for _, launch := range pair {
-		if s.journal.isDone(launch, turn.Round) {
-			continue
-		}
-		s.observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: *s.run.Rounds, Left: left, AtMost: true})
-		if _, err := s.Measure(ctx, launch, turn.Round); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Session) rowsOf(launch, partner *Launch, round int) (rows []abtest.Result) {
-	sameCards := launch.Placement.SameCards(partner.Placement.Target)
-	for _, r := range s.journal.of(launch, round) {
-		fixed := receipts.Conditions{}
-		if launch.Target.ID() == partner.Target.ID() {
-			fixed = r.Conditions.Of(receipts.Machine, receipts.Environment)
-			// These follow from a side's choice of model and of variables, and each backend has its own name for a card.
-			maps.DeleteFunc(fixed, func(key, _ string) bool {
-				isName := key == "gpu" || key == "gpu_device" || key == "gpu_count"
-				return strings.HasPrefix(key, "model_") || strings.HasPrefix(key, receipts.InheritedPrefix) || isName && sameCards
-			})
-		}
-		// Without UUIDs, that two are one card is a guess until both logs have said so.
-		address, _ := r.Observations[runners.ObservedAddress].(string)
-		if other, _ := s.journal.firstResult(partner); other.Observations[runners.ObservedAddress] != nil && sameCards {
-			fixed.Set(runners.ObservedAddress, address)
-		}
-		fixed["better"] = string(r.Better)
-		rows = append(rows, abtest.Result{Row: rowOf(launch, r), Receipt: r, Fixed: fixed})
-	}
-	return rows
+	return []string{leftOutWarning + why + ": " + strings.Join(names, ", ")}
 }
 
 // Check finds the limits that are out of range.
@@ -157,6 +127,8 @@ func (o ABOptions) Check() error {
 	switch {
 	case o.Rule.MaxRounds < 1 || o.Rule.MaxRounds > sweep.MostRounds:
 		return &sweep.Error{Message: fmt.Sprintf("--max-rounds has to be from 1 to %d", sweep.MostRounds)}
+	case o.Rule.MinRounds < 0 || o.Rule.MinRounds > o.Rule.MaxRounds:
+		return &sweep.Error{Message: fmt.Sprintf("--min-rounds has to be from 0 to --max-rounds, which is %d", o.Rule.MaxRounds)}
 	case o.Budget < 0:
 		return &sweep.Error{Message: "--budget cannot be negative"}
 	}

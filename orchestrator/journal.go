@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -21,6 +23,7 @@ const (
 	observedCommit   = "full_commit"
 	observedFree     = "free_bytes"
 	observedIdentity = "scoring"
+	observedRepeat   = "launch_repeat"
 )
 
 // marks are those of them that are read back.
@@ -36,12 +39,23 @@ type marks struct {
 	// Free holds, by target, the free bytes of each GPU by which the run was planned.
 	Free     map[string][]int64 `json:"free_bytes"`
 	Identity string             `json:"scoring"`
+	Repeat   int                `json:"launch_repeat"`
 }
 
 func marksOf(r receipts.Receipt) (m marks) {
 	encoded, _ := json.Marshal(r.Observations) // they were sealed, or came from JSON
 	_ = json.Unmarshal(encoded, &m)            // a program's own observation of such a name is passed over
 	return m
+}
+
+// A slot is one process of a launch. An A/B may repeat a launch within a round, and counts its repeats from 0.
+type slot struct{ round, repeat int }
+
+func slotOf(r receipts.Receipt) slot {
+	if r.Observations[observedRepeat] == nil {
+		return slot{round: lo.FromPtr(r.Round)}
+	}
+	return slot{lo.FromPtr(r.Round), marksOf(r).Repeat}
 }
 
 // A journal holds a run's receipts. A run is resumed from these alone. It is safe for concurrent use.
@@ -84,16 +98,22 @@ func (j *journal) add(r receipts.Receipt) marks {
 	return m
 }
 
-// of returns a launch's receipts of one round, or with 0 of all.
-func (j *journal) of(launch *Launch, round int) []receipts.Receipt {
+// of returns all of a launch's receipts.
+func (j *journal) of(launch *Launch) []receipts.Receipt {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	return slices.DeleteFunc(slices.Clone(j.final[launch.key]), func(r receipts.Receipt) bool { return round != 0 && *r.Round != round })
+	return slices.Clone(j.final[launch.key])
+}
+
+func (j *journal) at(launch *Launch, at slot) []receipts.Receipt {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	return lo.Filter(j.final[launch.key], func(r receipts.Receipt, _ int) bool { return lo.FromPtr(r.Round) == at.round && slotOf(r) == at })
 }
 
 // firstResult returns the first of a launch's receipts that has a value.
 func (j *journal) firstResult(launch *Launch) (first receipts.Receipt, ok bool) {
-	for _, r := range j.of(launch, 0) {
+	for _, r := range j.of(launch) {
 		if r.Value != nil {
 			return r, true
 		}
@@ -101,7 +121,7 @@ func (j *journal) firstResult(launch *Launch) (first receipts.Receipt, ok bool) 
 	return first, false
 }
 
-// isDone reports whether a round holds a receipt for each of the launch's rows.
-func (j *journal) isDone(launch *Launch, round int) bool {
-	return len(j.of(launch, round)) >= max(1, len(launch.Rows))
+// isDone reports whether a slot holds a receipt for each of the launch's rows.
+func (j *journal) isDone(launch *Launch, at slot) bool {
+	return len(j.at(launch, at)) >= max(1, len(launch.Rows))
 }

@@ -16,14 +16,18 @@ import (
 // the round is done. A launch that is made once has round 0. An error is the end
 // of ctx, or a fault of benchd's own that must stop the run.
 func (s *Session) Measure(ctx context.Context, launch *Launch, round int) ([]receipts.Receipt, error) {
-	if s.journal.isDone(launch, round) {
-		return s.journal.of(launch, round), nil
+	return s.measure(ctx, launch, slot{round: round})
+}
+
+func (s *Session) measure(ctx context.Context, launch *Launch, at slot) ([]receipts.Receipt, error) {
+	if s.journal.isDone(launch, at) {
+		return s.journal.at(launch, at), nil
 	}
 	started := time.Now()
 	first, smaller := s.formOf(launch)
 	steps := []runners.Launch{first}
 	for retries := 0; len(steps) > 0 && ctx.Err() == nil; {
-		try, err := s.try(ctx, launch, steps[0], round)
+		try, err := s.try(ctx, launch, steps[0], at)
 		if err != nil {
 			return nil, err
 		}
@@ -36,14 +40,14 @@ func (s *Session) Measure(ctx context.Context, launch *Launch, round int) ([]rec
 			steps, smaller = []runners.Launch{smaller[0]}, smaller[1:]
 		default:
 			steps, smaller = slices.Concat(steps[1:], try.rest), nil
-			try.receipts = s.completed(launch, round, try.receipts)
+			try.receipts = s.completed(launch, at, try.receipts)
 		}
 		if err := s.keep(ctx, launch, try.receipts); err != nil {
 			return nil, err
 		}
 	}
 	s.estimates.record(launch, time.Since(started))
-	return s.journal.of(launch, round), context.Cause(ctx)
+	return s.journal.at(launch, at), context.Cause(ctx)
 }
 
 // formOf returns the form of a launch that has worked in this run. Until one has,
@@ -80,7 +84,7 @@ func (a *attempt) markRetried(why string) {
 	}
 }
 
-func (s *Session) try(ctx context.Context, launch *Launch, step runners.Launch, round int) (*attempt, error) {
+func (s *Session) try(ctx context.Context, launch *Launch, step runners.Launch, at slot) (*attempt, error) {
 	launch, step = s.originalBuild(ctx, launch, step)
 	files, warnings, fault := s.identify(ctx, launch)
 	if fault = cmp.Or(launch.Fault, fault); fault == "" && step.Prepare != nil {
@@ -92,7 +96,7 @@ func (s *Session) try(ctx context.Context, launch *Launch, step runners.Launch, 
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	template := s.template(ctx, launch, step, round, files)
+	template := s.template(ctx, launch, step, at, files)
 	template.Warnings = slices.Concat(step.Warnings, warnings, s.holdPowerLimit(launch, template.Conditions))
 	switch {
 	case fault != "":

@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -40,15 +41,18 @@ func (s *Session) identify(ctx context.Context, launch *Launch) (files receipts.
 }
 
 // template holds all that is known of a receipt before its launch.
-func (s *Session) template(ctx context.Context, launch *Launch, step runners.Launch, round int, files receipts.Conditions) receipts.Receipt {
+func (s *Session) template(ctx context.Context, launch *Launch, step runners.Launch, at slot, files receipts.Conditions) receipts.Receipt {
 	r := receipts.Receipt{
-		Run: s.run.ID, Round: &round, MeasuredAt: new(time.Now()), Label: launch.Label, Note: s.options.Note,
+		Run: s.run.ID, Round: &at.round, MeasuredAt: new(time.Now()), Label: launch.Label, Note: s.options.Note,
 		Conditions:   s.host.Conditions(launch.Placement).With(launch.Cell.Conditions, step.Conditions, files),
 		Observations: map[string]any{observedLaunch: launch.key},
 		Command:      step.Argv, Env: launch.Variables(),
 	}
 	maps.Copy(r.Observations, step.Observations)
 	maps.Copy(r.Observations, launch.observed)
+	if at.repeat > 0 {
+		r.Observations[observedRepeat] = at.repeat
+	}
 	if model := launch.Cell.Model; model != nil && model.Shape != "" {
 		r.Conditions["weights"] = "synthetic"
 	}
@@ -123,6 +127,8 @@ func (s *Session) receiptsOf(template receipts.Receipt, results []runners.Result
 		switch {
 		case r.Status == receipts.OK && invalid != "":
 			r.Status, r.Reason = receipts.Invalid, invalid
+		case r.Status == receipts.OK && r.Value != nil && *r.Value <= 0 && receipts.IsTimeOrRate(cmp.Or(r.Metric, receipts.TokensPerSecond)):
+			r.Status, r.Reason = receipts.Failed, fmt.Sprintf("it measured %g, which no time or rate can be", *r.Value)
 		case r.Value == nil && ran.telemetry.Lost:
 			r.Reason = "the GPU stopped answering; " + r.Reason
 		}

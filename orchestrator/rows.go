@@ -3,11 +3,12 @@ package orchestrator
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"reflect"
 	"slices"
+
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
@@ -31,13 +32,13 @@ func unkept(step runners.Launch, results []runners.Result, rest []runners.Launch
 }
 
 // completed returns the receipts of a final try as they are to be stored.
-func (s *Session) completed(launch *Launch, round int, made []receipts.Receipt) []receipts.Receipt {
+func (s *Session) completed(launch *Launch, at slot, made []receipts.Receipt) []receipts.Receipt {
 	if len(launch.Rows) == 0 {
 		made = s.attributed(launch, made)
 		for i := range made {
 			_ = made[i].Seal() // for the default metric; keep reports a fault
 		}
-		return append(made, dropped(launch, slices.Concat(s.journal.of(launch, 0), made))...)
+		return append(made, dropped(launch, slices.Concat(s.journal.of(launch), made))...)
 	}
 	for i := range made {
 		if launch.Once && made[i].Reason != "" {
@@ -45,48 +46,43 @@ func (s *Session) completed(launch *Launch, round int, made []receipts.Receipt) 
 		}
 	}
 	// A run that is resumed may hold some of these rows already.
-	earlier := s.journal.of(launch, round)
+	earlier := s.journal.at(launch, at)
 	return slices.DeleteFunc(made, func(r receipts.Receipt) bool {
 		return slices.ContainsFunc(launch.Rows, func(row runners.Row) bool { return row.Holds(r) && slices.ContainsFunc(earlier, row.Holds) })
 	})
 }
 
-// dropped returns a failure for each row that one round of a launch lacks and another has printed.
+// dropped returns a failure for each row that one process of a launch lacks and another has printed.
 func dropped(launch *Launch, all []receipts.Receipt) (failures []receipts.Receipt) {
-	type test struct{ metric, name string }
-	type printed struct {
-		example receipts.Receipt
-		rows    map[string]bool
-		counts  map[test]int
-	}
-	rounds, known, most := map[int]*printed{}, map[string]receipts.Receipt{}, map[test]int{}
-	for _, r := range all {
-		if r.Value == nil && marksOf(r).Blind {
-			continue // it stands for every row
-		}
-		if rounds[*r.Round] == nil {
-			rounds[*r.Round] = &printed{r, map[string]bool{}, map[test]int{}}
-		}
-		p, row, t := rounds[*r.Round], rowOf(launch, r), test{r.Metric, r.Conditions["test"]}
-		p.rows[row], p.counts[t] = true, p.counts[t]+1
-		if r.Value != nil {
-			known[row], most[t] = r, max(most[t], p.counts[t])
+	// A blind failure stands for every row.
+	bySlot := lo.GroupBy(slices.DeleteFunc(all, func(r receipts.Receipt) bool { return r.Value == nil && marksOf(r).Blind }), slotOf)
+	slots := slices.SortedFunc(maps.Keys(bySlot), func(a, b slot) int { return cmp.Or(a.round-b.round, a.repeat-b.repeat) })
+	outputs := lo.Map(slots, func(at slot, _ int) output { return output{launch, bySlot[at]} })
+	names, known, most := rowNames{}, map[string]receipts.Receipt{}, map[printedTest]int{}
+	names.learn(outputs)
+	for _, o := range outputs {
+		for test, results := range o.byTest() {
+			most[test] = max(most[test], len(results))
+			for _, r := range results {
+				known[names.of(launch, r)] = r
+			}
 		}
 	}
-	for _, round := range slices.Sorted(maps.Keys(rounds)) {
+	for i, o := range outputs {
+		has := lo.KeyBy(o.receipts, func(r receipts.Receipt) string { return names.of(launch, r) })
+		counts, example := lo.CountValuesBy(o.receipts, testOf), o.receipts[0]
 		for _, row := range slices.Sorted(maps.Keys(known)) {
-			// A program may print a condition that is new each time, such as a seed. Then it has as many rows of that test.
-			p, like := rounds[round], known[row]
-			t := test{like.Metric, like.Conditions["test"]}
-			if p.rows[row] || p.counts[t] >= most[t] {
+			// Rows that differ only in what is new each time, such as a seed, can only be counted.
+			like := known[row]
+			if _, printed := has[row]; printed || counts[testOf(like)] >= most[testOf(like)] {
 				continue
 			}
-			p.counts[t]++
+			counts[testOf(like)]++
 			failures = append(failures, withPrintedKeys(launch, receipts.Receipt{
-				Run: like.Run, Round: &round, MeasuredAt: p.example.MeasuredAt, Label: like.Label, Lane: like.Lane, Note: like.Note, Metric: like.Metric, Better: like.Better,
+				Run: like.Run, Round: &slots[i].round, MeasuredAt: example.MeasuredAt, Label: like.Label, Lane: like.Lane, Note: like.Note, Metric: like.Metric, Better: like.Better,
 				Status: receipts.Failed, Reason: "the command left out this result, which it printed in another round",
-				Conditions: like.Conditions, Observations: map[string]any{observedLaunch: launch.key},
-				Command: p.example.Command, Env: p.example.Env, Stdout: p.example.Stdout, Stderr: p.example.Stderr,
+				Conditions: like.Conditions, Observations: lo.PickByKeys(example.Observations, []string{observedLaunch, observedRepeat}),
+				Command: example.Command, Env: example.Env, Stdout: example.Stdout, Stderr: example.Stderr,
 			}))
 		}
 	}
@@ -105,11 +101,13 @@ func (s *Session) attributed(launch *Launch, made []receipts.Receipt) (filed []r
 		}
 		example, worked := s.mostAlike(launch, printedBy(launch, r)["test"])
 		copies := map[string]receipts.Receipt{}
+		names := rowNames{}
+		names.learn(lo.MapToSlice(lo.GroupBy(worked, slotOf), func(_ slot, made []receipts.Receipt) output { return output{example, made} }))
 		for _, like := range worked {
 			failure := r
 			failure.Metric, failure.Better, failure.Conditions = like.Metric, like.Better, printedBy(example, like).With(r.Conditions)
 			maps.Copy(failure.Conditions, printedBy(example, like).Of(receipts.Machine))
-			copies[rowOf(example, like)] = withPrintedKeys(launch, failure)
+			copies[names.of(example, like)] = withPrintedKeys(launch, failure)
 		}
 		if len(copies) == 0 {
 			r.Observations[observedBlind] = true
@@ -141,7 +139,7 @@ func (s *Session) mostAlike(launch *Launch, test string) (example *Launch, worke
 		if distance >= least {
 			continue
 		}
-		results := slices.DeleteFunc(s.journal.of(other, 0), func(r receipts.Receipt) bool {
+		results := slices.DeleteFunc(s.journal.of(other), func(r receipts.Receipt) bool {
 			return r.Value == nil || test != "" && r.Conditions["test"] != test
 		})
 		if len(results) > 0 {
@@ -149,27 +147,4 @@ func (s *Session) mostAlike(launch *Launch, test string) (example *Launch, worke
 		}
 	}
 	return example, worked
-}
-
-// printedBy returns the part of a receipt's series that only the program's
-// output told, such as its test, or a GPU that it found by itself.
-func printedBy(launch *Launch, r receipts.Receipt) receipts.Conditions {
-	printed := r.Conditions.Of(receipts.Workload).Significant()
-	if gpu := r.Conditions["gpu"]; gpu != "" && len(launch.Target.GPUs) == 0 {
-		printed["gpu"], printed["gpu_count"] = gpu, r.Conditions["gpu_count"]
-	}
-	given := launch.Cell.Conditions.With(launch.Conditions)
-	if launch.Cell.Model != nil {
-		given["quant"], given["weights"] = "from the file", "from the file"
-	}
-	maps.DeleteFunc(printed, func(key, _ string) bool { return given[key] != "" })
-	return printed
-}
-
-// rowOf tells apart the receipts of one launch.
-func rowOf(launch *Launch, r receipts.Receipt) string {
-	if r.Value == nil && marksOf(r).Blind {
-		return ""
-	}
-	return fmt.Sprintf("%q %q", r.Metric, printedBy(launch, r).Of(receipts.Workload))
 }

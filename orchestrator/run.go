@@ -30,27 +30,24 @@ func (x *Executor) Run(ctx context.Context, sw *sweep.Sweep, options Options) (O
 	if err == nil {
 		err = s.score(ctx, plan.Scorings)
 	}
+	queues := s.deviceQueues(plan)
 	for round := 1; round <= sw.Rounds && err == nil; round++ {
 		if options.BetweenRounds != nil {
 			options.BetweenRounds(ctx)
 		}
-		err = s.round(ctx, plan, round)
+		err = s.round(ctx, queues, round)
 	}
 	return s.Finish(ctx, nil, err)
 }
 
 // round launches every cell once. GPUs work side by side, and wait for each
 // other at the end, so that a round is one stretch of time on all of them.
-func (s *Session) round(ctx context.Context, plan *Plan, round int) error {
-	order := slices.Clone(plan.Launches)
-	s.random.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
-	// A skip is the same in every round, so it is recorded once.
-	order = slices.DeleteFunc(order, func(l *Launch) bool { return l.Skip != "" && round > 1 })
-
+func (s *Session) round(ctx context.Context, queues []*deviceQueue, round int) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var workers sync.WaitGroup
-	for _, queue := range s.deviceQueues(plan, order) {
+	for _, device := range queues {
+		queue := device.nextRound(s.random)
 		workers.Go(func() {
 			// No caller can catch a panic here, and a daemon that died of it would resume this very run.
 			defer func() {
@@ -59,18 +56,18 @@ func (s *Session) round(ctx context.Context, plan *Plan, round int) error {
 				}
 			}()
 			for at, launch := range queue {
-				if s.journal.isDone(launch, round) {
-					continue
-				}
 				left := s.estimates.expected(queue[at:]) + time.Duration(*s.run.Rounds-round)*s.estimates.expected(queue)
-				if launch.Skip == "" {
+				if launch.Skip == "" && !s.journal.isDone(launch, slot{round: round}) {
 					s.observer.Launching(Progress{Cell: launch.Name(), Round: round, Rounds: *s.run.Rounds, Left: left})
 				}
-				if _, err := s.Measure(ctx, launch, round); err != nil {
+				made, err := s.Measure(ctx, launch, round)
+				if err != nil {
 					stop(err)
 					return
 				}
+				device.record(launch, made)
 			}
+			s.noticeOnce(device.warnOfCarryOver())
 		})
 	}
 	workers.Wait()
@@ -78,13 +75,13 @@ func (s *Session) round(ctx context.Context, plan *Plan, round int) error {
 }
 
 // deviceQueues splits a round into the parts that can run at the same time.
-func (s *Session) deviceQueues(plan *Plan, order []*Launch) [][]*Launch {
-	queues := make([][]*Launch, len(plan.Targets))
+func (s *Session) deviceQueues(plan *Plan) []*deviceQueue {
+	queues := make([]*deviceQueue, len(plan.Targets))
 	for i, target := range plan.Targets {
 		if s.sweep.WholeHost || slices.ContainsFunc(plan.Targets[:i], target.Overlaps) {
-			return [][]*Launch{order}
+			return []*deviceQueue{newDeviceQueue(plan.Launches)}
 		}
-		queues[i] = slices.DeleteFunc(slices.Clone(order), func(l *Launch) bool { return l.Target.ID() != target.ID() })
+		queues[i] = newDeviceQueue(slices.DeleteFunc(slices.Clone(plan.Launches), func(l *Launch) bool { return l.Target.ID() != target.ID() }))
 	}
 	return queues
 }

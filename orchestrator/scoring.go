@@ -68,7 +68,7 @@ func (s *Session) score(ctx context.Context, scorings []*Launch) (err error) {
 // earlierResults returns nil unless another run has stored each row of a launch
 // that is made once. Without the database, it is only made again.
 func (s *Session) earlierResults(ctx context.Context, launch *Launch) (results []receipts.Receipt) {
-	if launch.Identity == "" || s.journal.isDone(launch, 0) {
+	if launch.Identity == "" || s.journal.isDone(launch, slot{}) {
 		return nil
 	}
 	stored := s.earlier(ctx, receipts.Selector{receipts.Is("runner", launch.Conditions["runner"]), receipts.Is("model_hash", launch.Conditions["model_hash"])})

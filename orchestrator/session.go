@@ -127,7 +127,7 @@ func (s *Session) Finish(ctx context.Context, findings []receipts.Finding, stopp
 	}
 	outcome := Outcome{Run: s.run}
 	for _, launch := range s.launches {
-		outcome.Receipts = append(outcome.Receipts, s.journal.of(launch, 0)...)
+		outcome.Receipts = append(outcome.Receipts, s.journal.of(launch)...)
 	}
 	return outcome, errors.Join(stopped, err)
 }

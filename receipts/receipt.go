@@ -131,7 +131,7 @@ func (r *Receipt) normalize() {
 	}
 	if r.Better == "" {
 		r.Better = Higher
-		r.Warnings = append(r.Warnings, fmt.Sprintf(`a higher %s is taken to be better; state it with "better": "higher" or "lower"`, r.Metric))
+		r.Warnings = append(r.Warnings, guessWarning(r.Metric))
 	}
 	if r.MeasuredAt != nil {
 		r.MeasuredAt = new(r.MeasuredAt.UTC().Truncate(time.Microsecond))
@@ -188,27 +188,6 @@ func (r *Receipt) validate() error {
 		return CheckKey(slices.Min(bad))
 	}
 	return nil
-}
-
-// directionOf reads the direction from a metric's name, or returns "" if the name
-// does not make it plain.
-func directionOf(metric string) Direction {
-	name := strings.ToLower(metric)
-	for _, suffix := range []string{"per_sec", "per_second", "per_joule", "/s", "/sec", "flops", "throughput"} {
-		if strings.HasSuffix(name, suffix) {
-			return Higher
-		}
-	}
-	words := strings.FieldsFunc(name, func(c rune) bool { return c == '_' || c == '/' || c == ' ' })
-	if len(words) == 0 || slices.Contains(words, "per") || strings.Contains(name, "/") && !strings.HasSuffix(name, "/op") {
-		return ""
-	}
-	for _, cost := range []string{"latency", "time", "duration", "seconds", "ms", "us", "ns"} {
-		if words[0] == cost || words[len(words)-1] == cost {
-			return Lower
-		}
-	}
-	return ""
 }
 
 // Storable replaces what Postgres cannot hold in text, NUL and invalid UTF-8,

@@ -59,4 +59,11 @@ type Step struct {
 	Run       string `json:"run"`
 	Receipt   string `json:"receipt"`
 	BeforeRun string `json:"before_run"`
+	// Guessed is set if nobody has said which way the metric improves, so that Worse may be wrong.
+	Guessed bool `json:"guessed,omitempty"`
+	// A cell that began to fail has done so in NFailed of the NLaunches since.
+	NFailed   int `json:"n_failed,omitempty"`
+	NLaunches int `json:"n_launches,omitempty"`
+	// Missing is set for a test that has stopped appearing. Run is the first without it, and Receipt one of that run's.
+	Missing bool `json:"missing,omitempty"`
 }

@@ -22,7 +22,9 @@ import (
 // abFlags say how long an A/B goes on, and how it is judged.
 type abFlags struct {
 	verdictFlags
-	maxRounds    int
+	minRounds, maxRounds int
+	// isGiven reports whether a flag was typed.
+	isGiven      func(string) bool
 	budget       time.Duration
 	precisionPct float64
 	self         bool
@@ -30,26 +32,31 @@ type abFlags struct {
 
 func (f *abFlags) register(cmd *cobra.Command) {
 	f.verdictFlags.register(cmd)
-	cmd.Flags().IntVar(&f.maxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most pairs to measure for a cell")
+	f.isGiven = cmd.Flags().Changed
+	cmd.Flags().IntVar(&f.minRounds, "min-rounds", 0, "the fewest rounds to measure for a cell, so that rare stalls and crashes can show")
+	cmd.Flags().IntVar(&f.maxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most rounds to measure for a cell")
 	cmd.Flags().DurationVar(&f.budget, "budget", 0, "the most time to spend measuring, as in 10m")
 	cmd.Flags().Var((*percentage)(&f.precisionPct), "precision", "go on until each interval is within plus or minus this, and not until a verdict")
 	cmd.Flags().BoolVar(&f.self, "self", false, "compare one side with itself, to learn how small a change this machine can see")
 }
 
 func (f *abFlags) options(sides []string) (abOptions orchestrator.ABOptions, err error) {
-	abOptions = orchestrator.ABOptions{
-		Self: f.self, Budget: f.budget,
-		Rule: abtest.Rule{MaxRounds: f.maxRounds, MarginPct: f.marginPct, PrecisionPct: f.precisionPct, Exhaustive: f.self},
+	if err := f.check(); err != nil {
+		return abOptions, err
 	}
+	if !f.isGiven("max-rounds") {
+		f.maxRounds = max(f.maxRounds, min(f.minRounds, sweep.MostRounds))
+	}
+	abOptions = orchestrator.ABOptions{Self: f.self, Budget: f.budget, Rule: abtest.Rule{
+		MinRounds: f.minRounds, MaxRounds: f.maxRounds, MarginPct: f.marginPct, PrecisionPct: f.precisionPct,
+		Exhaustive: f.self, UntilProven: slices.Contains(f.failOn, unproven),
+	}}
 	for i, side := range sides {
 		if *[]*receipts.Selector{&abOptions.Base, &abOptions.Candidate}[i], err = parseSelector(side); err != nil {
 			return abOptions, err
 		}
 	}
-	if err := abOptions.Check(); err != nil {
-		return abOptions, err
-	}
-	return abOptions, f.check()
+	return abOptions, abOptions.Check()
 }
 
 func (a *app) abCommand() *cobra.Command {
@@ -58,14 +65,14 @@ func (a *app) abCommand() *cobra.Command {
 	var model, note string
 	cmd := &cobra.Command{
 		Use:   "ab [SWEEP] BASE CANDIDATE",
-		Short: "Measure two sides in random pairs, until there is a verdict",
-		Long: `Measures two sides in random pairs, until there is a verdict.
+		Short: "Measure two sides in random order, until there is a verdict",
+		Long: `Measures two sides in random order, until there is a verdict.
 
 A side is key=value, for build, model, device, env.NAME or any key of the
 matrix. The value need not be in the sweep, and with -m there need be no sweep.`,
 		Example: `  benchd ab -m model.gguf build=./old/llama-bench build=./new/llama-bench
   benchd ab ladder.yaml flash_attn=off flash_attn=on --set quant=Q4_K_M
-  benchd ab review.yaml build=main build=my-branch -o md --fail-on slower,failed
+  benchd ab review.yaml build=main build=my-branch -o md --fail-on unproven
   benchd ab -m model.gguf --self`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, sides, err := abArguments(cmd, args, model, flags.self)
@@ -81,7 +88,10 @@ matrix. The value need not be in the sweep, and with -m there need be no sweep.`
 			}
 			outcome, err := a.ab(cmd.Context(), s, abOptions, orchestrator.Options{Note: note, Command: typedCommand()})
 			// The gate speaks first: its status says more than a failure's.
-			return cmp.Or(flags.gate(outcome.Comparisons), err)
+			if outcome.Run.ID == "" {
+				return err
+			}
+			return cmp.Or(a.gate(flags.verdictFlags, outcome.Comparisons), err)
 		},
 	}
 	flags.register(cmd)

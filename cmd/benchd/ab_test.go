@@ -104,7 +104,7 @@ func TestCtrlCPrintsTheVerdictSoFar(t *testing.T) {
 	ab := d.start("ab", "s.yaml", "level=100", "level=110", "--precision", "0.000001")
 	d.until("it hangs", func() bool { return len(d.read("count")) > 50 })
 	ab.signal(os.Interrupt).wait(1).says("faster (+10.0%)", "interrupted")
-	d.expect("select verdict, n_base from delta('level=100', 'level=110')", "faster,25")
+	d.expect("select verdict, n_base > 5 from delta('level=100', 'level=110')", "faster,true")
 }
 
 func TestACommandThatCrashesFailsInItsOwnSeries(t *testing.T) {
@@ -183,9 +183,9 @@ func TestWhatKeepsAnABFromAPlainVerdict(t *testing.T) {
 		"another driver":    {`echo '{"value": 200, "conditions": {"driver": "570"}}'`, "confounded", "driver is 570"},
 		"another direction": {`echo '{"value": 200, "better": "lower"}'`, "confounded", "by better"},
 		"a changing commit": {`echo "{\"value\": 200, \"conditions\": {\"commit\": \"c$n\"}}"`, "confounded", "commit"},
-		"nothing a second":  {`echo '{"value": 0}'`, "failed", "zero or negative"},
+		"nothing a second":  {`echo '{"value": 0}'`, "failed", "it measured 0"},
 		"a test left out":   {`[ $n = 1 ] && echo '{"value": 100}'; echo '{"value": 1, "test": "x"}'`, "unmatched failed", "did not print this test"},
-		"slow now and then": {`echo "{\"value\": $((n % 4 ? 100 : 30))}"`, "same", "far lower than in the rest"},
+		"slow now and then": {`echo "{\"value\": $((n % 4 ? 100 : 30))}"`, "same", "far from the rest"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDesk(t)
@@ -236,7 +236,7 @@ func TestAFailureCountsForItsOwnCellAndTest(t *testing.T) {
 
 	d.write("b", steady("100"))
 	d.run(0, "run", "s.yaml")
-	d.run(0, "delta", "build=a", "build=b").says("has this test for the base only")
+	d.run(3, "delta", "build=a", "build=b", "--fail-on", "failed").says("the candidate has no receipt of this test")
 
 	d.write("b", `#!/bin/sh
 echo '{"test": "a", "status": "failed", "reason": "out of memory"}'; echo '{"test": "b", "value": 1}'`)

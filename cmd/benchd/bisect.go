@@ -43,7 +43,7 @@ After an interruption, the same command goes on where it was.`,
 	}
 	changes.register(cmd)
 	cmd.Flags().Var((*percentage)(&task.MarginPct), "margin", "the largest change that counts as none, unless the sweep's alerts have their own")
-	cmd.Flags().IntVar(&task.MaxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most pairs to measure in each step")
+	cmd.Flags().IntVar(&task.MaxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most rounds to measure in each step")
 	cmd.Flags().BoolVar(&task.Restart, "restart", false, "begin anew, and do not take up an interrupted search")
 	cmd.Flags().StringVar(&task.Options.Note, "note", "", "a remark to store with the receipts")
 	return cmd

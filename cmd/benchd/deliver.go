@@ -54,7 +54,7 @@ func (a *app) deliverRest(ctx context.Context) {
 		return
 	}
 	if cause == nil || graced.Err() != nil {
-		cause = errors.New("Postgres does not answer")
+		cause = errors.New("the database does not answer")
 	}
 	// The next command starts a private Postgres that has stopped, and hands it the receipts before it reads any.
 	if cluster, err := privateCluster(); err == nil && a.externalURL() == "" && !cluster.MayBeRunning() {

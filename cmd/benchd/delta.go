@@ -49,7 +49,7 @@ BASE and CANDIDATE are selectors: key=value[,key=value…], where a value may ho
 			if err != nil {
 				return err
 			}
-			return flags.gate(rows)
+			return a.gate(flags, rows)
 		},
 	}
 	flags.register(cmd)

@@ -12,9 +12,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/benchd-dev/benchd/orchestrator"
+	"github.com/benchd-dev/benchd/orchestrator/abtest"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 )
+
+// unproven is no verdict, but a word of --fail-on for any row that leaves a loss possible.
+const unproven = "unproven"
 
 // verdictFlags are those of the commands that give verdicts.
 type verdictFlags struct {
@@ -25,21 +30,38 @@ type verdictFlags struct {
 func (f *verdictFlags) register(cmd *cobra.Command) {
 	f.marginPct = receipts.DefaultMarginPct
 	cmd.Flags().Var((*percentage)(&f.marginPct), "margin", "the largest change that counts as none")
-	cmd.Flags().StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a row has one of these `verdicts`, as in slower,failed")
+	cmd.Flags().StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a row has one of these `verdicts`, as in slower,failed; with unproven, unless every row rules out a loss")
 }
 
 // check runs before any measuring: a slip in a gate would let everything through.
 func (f *verdictFlags) check() (err error) {
-	f.failOn, err = among("--fail-on", f.failOn, lo.Map(receipts.Verdicts(), func(v receipts.Verdict, _ int) string { return string(v) }))
+	f.failOn, err = among("--fail-on", f.failOn, append(lo.Map(receipts.Verdicts(), func(v receipts.Verdict, _ int) string { return string(v) }), unproven))
 	return err
 }
 
-func (f *verdictFlags) gate(rows []receipts.Comparison) error {
-	tripped := slices.DeleteFunc(slices.Clone(rows), func(row receipts.Comparison) bool { return !slices.Contains(f.failOn, string(row.Verdict)) })
-	if len(tripped) == 0 {
+// gate never passes a report in which nothing was compared, and counts the rows that it lets by unjudged.
+func (a *app) gate(f verdictFlags, rows []receipts.Comparison) error {
+	if len(f.failOn) == 0 {
 		return nil
 	}
-	return &exitError{exitGate, fmt.Sprintf("--fail-on %s is tripped by %s", strings.Join(f.failOn, ","), report.Count(len(tripped), "row"))}
+	count := func(verdicts ...receipts.Verdict) int {
+		return lo.CountBy(rows, func(row receipts.Comparison) bool { return slices.Contains(verdicts, row.Verdict) })
+	}
+	needsProof, name := slices.Contains(f.failOn, unproven), "--fail-on "+strings.Join(f.failOn, ",")
+	tripped := lo.CountBy(rows, func(row receipts.Comparison) bool {
+		return slices.Contains(f.failOn, string(row.Verdict)) || needsProof && !abtest.RulesOutLoss(row)
+	})
+	switch unjudged := count(receipts.Inconclusive, receipts.Unreplicated, receipts.Confounded, receipts.Unmatched); {
+	case tripped > 0:
+		return &exitError{exitGate, name + " is tripped by " + report.Count(tripped, "row")}
+	case needsProof && (len(rows) == 0 || orchestrator.LeftOutCells(rows)):
+		return &exitError{exitGate, name + " is tripped by what was not measured"}
+	case count(receipts.Confounded, receipts.Unmatched) == len(rows):
+		return errors.New(name + " had no row to judge")
+	case unjudged > 0 && !needsProof:
+		a.console.Notice(fmt.Sprintf("%d of %s had no verdict for %s to judge; --fail-on unproven does not let those pass", unjudged, report.Count(len(rows), "row"), name))
+	}
+	return nil
 }
 
 // A percentage is a flag that takes 2 or 2%.

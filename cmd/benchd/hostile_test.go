@@ -124,6 +124,7 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "export"},
 		{command: "retract", args: []string{hostile, "--undo"}},
 		{command: "verify", args: []string{"label=misspelt"}},
+		{command: "db deliver", args: []string{hostile}},
 		{command: "cache", on: d.with("BENCHD_HOME=" + d.dir + "/" + hostile)},
 		{command: "cache prune", args: []string{"--dry-run", "--unused", hostile}},
 	} {

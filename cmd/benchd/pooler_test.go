@@ -102,7 +102,7 @@ func TestEverythingWorksThroughAPooler(t *testing.T) {
 			daemon := d.serve("s.yaml")
 			run := strings.TrimSpace(d.ask("select run from runs where run_kind = 'run'"))
 			d.run(0, "submit", "s", "--wait").says("6 ok")
-			for _, path := range []string{"/", "/runs/" + run, "/metrics", "/api/v1/receipts", "/api/v1/series"} {
+			for _, path := range []string{"/", "/runs/" + run, "/metrics", "/api/v1/receipts", "/series"} {
 				if status := statusOfProbe(t, daemon, path); status != http.StatusOK {
 					t.Errorf("%s answers with %d", path, status)
 				}
@@ -118,7 +118,7 @@ func TestEverythingWorksThroughAPooler(t *testing.T) {
 			for _, load := range [][]string{{"import", "all.jsonl"}, {"db", "restore", "all.zip"}} {
 				other := d.behindPgBouncer(mode, connections)
 				other.run(0, load...)
-				other.expect("select count(*) from receipts", "16")
+				other.expect("select count(*) from receipts", strings.TrimSpace(d.ask("select count(*) from receipts")))
 			}
 		})
 	}

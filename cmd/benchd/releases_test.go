@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"flag"
@@ -26,6 +27,7 @@ import (
 //	receipts.jsonl   its export of that database
 //	*.yaml           sweep files
 //	answers.json     shell lines, each with the JSON that it printed
+//	corrected.json   those of the lines whose answer was wrong, with why, and the fields that changed
 //	commands.txt     its commands and flags
 //	routes.txt       its API's paths
 //	migrations.txt   the hashes of its migrations
@@ -54,8 +56,12 @@ func TestWhatEarlierReleasesStoredAndAnswered(t *testing.T) {
 			continue
 		}
 
+		var corrected map[string]struct{ Fields []string }
+		if err := json.Unmarshal([]byte(cmp.Or(d.read("corrected.json"), "{}")), &corrected); err != nil {
+			t.Fatal(err)
+		}
 		for line, then := range answers {
-			if lost := whatIsLost(then, d.answer(line)); lost != "" {
+			if lost := whatIsLost(then, d.answer(line), corrected[line].Fields...); lost != "" {
 				t.Errorf("%s: %s: %s", folder, line, lost)
 			}
 		}
@@ -90,8 +96,8 @@ func (d *desk) answer(line string) (values []any) {
 	return values
 }
 
-// whatIsLost says how now falls short of then. It may have more fields.
-func whatIsLost(then, now any) string {
+// whatIsLost says how now falls short of then. It may have more fields, and other values in the corrected ones.
+func whatIsLost(then, now any, corrected ...string) string {
 	switch then := then.(type) {
 	case map[string]any:
 		fields, _ := now.(map[string]any)
@@ -99,7 +105,7 @@ func whatIsLost(then, now any) string {
 			if _, kept := fields[name]; !kept {
 				return name + " is gone"
 			}
-			if lost := whatIsLost(value, fields[name]); lost != "" {
+			if lost := whatIsLost(value, fields[name], corrected...); lost != "" && !slices.Contains(corrected, name) {
 				return name + ": " + lost
 			}
 		}
@@ -109,7 +115,7 @@ func whatIsLost(then, now any) string {
 			return fmt.Sprintf("%d items became %d", len(then), len(items))
 		}
 		for i := range then {
-			if lost := whatIsLost(then[i], items[i]); lost != "" {
+			if lost := whatIsLost(then[i], items[i], corrected...); lost != "" {
 				return fmt.Sprintf("item %d: %s", i, lost)
 			}
 		}

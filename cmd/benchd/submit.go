@@ -34,7 +34,7 @@ func (a *app) submitCommand() *cobra.Command {
 and the refs of its repository.
 
 With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
-		Example: "  benchd submit nightly --set quant=Q4_K_M\n  benchd submit review build=main build=my-branch --wait -o md --fail-on slower,failed",
+		Example: "  benchd submit nightly --set quant=Q4_K_M\n  benchd submit review build=main build=my-branch --wait -o md --fail-on unproven",
 		Args:    takes(1, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			submission.Sweep, submission.By = args[0], accountName()
@@ -70,7 +70,7 @@ With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
 			if err != nil || !wait {
 				return err
 			}
-			return a.reportJob(cmd.Context(), q, job, abOptions, &ab.verdictFlags)
+			return a.reportJob(cmd.Context(), q, job, abOptions, ab.verdictFlags)
 		},
 	}
 	run.register(cmd)
@@ -147,7 +147,7 @@ func abandon(ctx context.Context, q dispatcher, run string, cancel bool) error {
 	return fmt.Errorf("interrupted; run %s is cancelled", run)
 }
 
-func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, abOptions orchestrator.ABOptions, verdicts *verdictFlags) error {
+func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, abOptions orchestrator.ABOptions, verdicts verdictFlags) error {
 	if job.State == queue.Refused {
 		return usageErrorf("%s refused the run: %s", job.Host, lo.FromPtr(job.Error))
 	}
@@ -171,5 +171,5 @@ func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, abOpti
 		return err
 	}
 	err = a.reportAB(abOptions, outcome, stopped)
-	return cmp.Or(verdicts.gate(outcome.Comparisons), err)
+	return cmp.Or(a.gate(verdicts, outcome.Comparisons), err)
 }

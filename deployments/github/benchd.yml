@@ -45,7 +45,7 @@ jobs:
             command=(submit review --wait --cancel-on-interrupt)
           fi
           report=$RUNNER_TEMP/benchd.md
-          benchd "${command[@]}" "build=$base" "build=$HEAD" --budget 30m --fail-on slower,failed -o md >"$report" &
+          benchd "${command[@]}" "build=$base" "build=$HEAD" --budget 30m --fail-on unproven -o md >"$report" &
           trap 'kill $!; wait $!' INT TERM
           status=0
           wait $! || status=$?

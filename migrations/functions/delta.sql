@@ -33,15 +33,16 @@ begin
     end if;
     return query
     with paired as materialized (
-        select p as pair,
-               coalesce((p.base).run_id = (p.candidate).run_id and (p.base).ab_position = (p.candidate).ab_position, false) as of_ab,
-               case when (p.base).series is null or (p.candidate).series is null then '{}'
-                    else benchd_private.differing(p.base, p.candidate, free) end as differs
-        from benchd_private.pairs(sides.bases, sides.candidates, free, case when 'label' = any(free) then free else ignored end,
-                                  sides.in_base, sides.in_candidate) p
+        select pair, differs, left_out,
+               coalesce(((pair).base).run_id = ((pair).candidate).run_id and ((pair).base).ab_position = ((pair).candidate).ab_position, false) as of_ab
+        from benchd_private.with_omissions(array(
+            select row(p, case when (p.base).series is null or (p.candidate).series is null then '{}'
+                               else benchd_private.differing(p.base, p.candidate, free) end, false)::benchd_private.match
+            from benchd_private.pairs(sides.bases, sides.candidates, free, case when 'label' = any(free) then free else ignored end,
+                                      sides.in_base, sides.in_candidate) p), free)
     ), in_rounds as materialized (
         -- ab's verdict answers this question only if its sides differed in nothing else.
-        select row_number() over (), pair, differs, of_ab and differs = '{}' as by_ab, comparable, estimate
+        select row_number() over (), pair, differs, left_out, of_ab and differs = '{}' as by_ab, comparable, estimate
         from paired
         cross join lateral (select differs = '{}' and not of_ab and ((pair).base).positive and ((pair).candidate).positive) as flags (comparable)
         left join lateral benchd_private.paired_estimate((pair).base, (pair).candidate) estimate on comparable
@@ -50,9 +51,10 @@ begin
             select row(row_number, ((pair).base).series, ((pair).candidate).series, ((pair).base).at, ((pair).candidate).at)::benchd_private.span
             from in_rounds where comparable and (estimate).df is null), until) history
     ), estimated as materialized (
-        select pair, differs, by_ab, case
+        select pair, differs, left_out, by_ab, case
             when (estimate).df is not null then estimate
             when comparable then benchd_private.unpaired_estimate(pair, history)
+            when differs = '{}' and not by_ab and ((pair).base).n_ok > 0 and ((pair).candidate).n_ok > 0 then benchd_private.count_estimate(pair)
             else benchd_private.plain_estimate((pair).base, (pair).candidate) end as estimate
         from in_rounds left join past using (row_number)
     ), report as (
@@ -62,7 +64,7 @@ begin
         select df, benchd_private.t_critical(df, 0.05 / tested) as t
         from (select distinct (estimate).df from estimated where (estimate).df is not null) degrees, report
     ), described as materialized (
-        select pair, by_ab, benchd_private.describe(subject, (pair).base, (pair).candidate, differs, estimate,
+        select pair, by_ab, benchd_private.describe(subject, (pair).base, (pair).candidate, differs, left_out, estimate,
                                                     t * (estimate).standard_error, coalesce(margin, 2)) as shown
         from estimated left join critical on critical.df = (estimate).df, benchd_private.subject(pair, (estimate).run_ids, free) subject
     ), settled as materialized (

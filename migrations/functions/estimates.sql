@@ -1,11 +1,14 @@
--- The size of a change and its noise. Changes are measured as differences of logarithms.
+-- The size of a change and its noise. Changes are measured as differences of logarithms,
+-- or of the values themselves if one is not positive.
 
 create type benchd_private.estimate as (
+    -- Medians.
     base           double precision,
     candidate      double precision,
     n_base         integer,
     n_candidate    integer,
-    -- Of ln(candidate / base); null when there is no measure of noise.
+    -- The mean change, and its error; null when there is no measure of noise.
+    mean           double precision,
     standard_error double precision,
     df             integer,
     method         text,
@@ -47,12 +50,12 @@ end $$;
 -- Both sides in one run of shuffled rounds: each round is a pair.
 create function benchd_private.paired_estimate(base benchd_private.point, candidate benchd_private.point)
 returns setof benchd_private.estimate language sql immutable as $$
-    select exp(avg(b)), exp(avg(c)), count(*)::integer, count(*)::integer, stddev_samp(c - b) / sqrt(count(*)), count(*)::integer - 1,
-           'paired rounds', array[base.run_id]
+    select percentile_cont(0.5) within group (order by b), percentile_cont(0.5) within group (order by c), count(*)::integer, count(*)::integer,
+           avg(ln(c) - ln(b)), stddev_samp(ln(c) - ln(b)) / sqrt(count(*)), count(*)::integer - 1, 'paired rounds', array[base.run_id]
     from (
         select avg(b) as b, avg(c) as c
-        from rows from (unnest(base.rounds || candidate.rounds), unnest(base.levels),
-                        unnest(array_fill(null::double precision, array[cardinality(base.levels)]) || candidate.levels)) as launches (round, b, c)
+        from rows from (unnest(base.rounds || candidate.rounds), unnest(base.readings),
+                        unnest(array_fill(null::double precision, array[cardinality(base.readings)]) || candidate.readings)) as launches (round, b, c)
         where round is not null and base.positive and candidate.positive and base.run_id = candidate.run_id and base.run_kind = 'run'
         group by round order by round
     ) rounds
@@ -60,7 +63,7 @@ returns setof benchd_private.estimate language sql immutable as $$
     having count(*) > 1
 $$;
 
--- The mean logarithm of a series' ok values in one run and context.
+-- The logarithm of the median of a series' ok values in one run and context.
 create type benchd_private.level as (level double precision, at timestamptz, n_ok bigint, run_id integer, context_id integer);
 
 -- The changes between a series' consecutive runs, for the 31 runs nearest to
@@ -99,10 +102,10 @@ begin
     end if;
     return query execute format($query$
     with past as materialized (
-        select g.series, array_agg(row(g.total / g.n_ok / 2 ^ 40, coalesce(g.at, run.started_at), g.n_ok, run.id, g.context_id)::benchd_private.level) as levels
+        select g.series, array_agg(row(ln(g.median), coalesce(g.at, run.started_at), g.n_ok, run.id, g.context_id)::benchd_private.level) as levels
         from (
-            -- Whole numbers have one sum in any order, so every caller gets the same last digit without a sort.
-            select w.series, r.run_id, r.context_id, sum(round(ln(r.value) * 2 ^ 40)) as total, count(*) as n_ok, max(r.measured_at) as at
+            select w.series, r.run_id, r.context_id, percentile_cont(0.5) within group (order by r.value) as median,
+                   count(*) as n_ok, max(r.measured_at) as at
             from benchd_private.workloads w join benchd_private.receipts r on r.workload_id = w.id
             where w.series = any($2) and %s
             group by 1, 2, 3
@@ -128,25 +131,29 @@ begin
     using spans, array(select distinct unnest(array[base, candidate]) from unnest(spans));
 end $$;
 
--- One side of an unpaired comparison: up to "most" runs under the very
--- conditions of the chosen point, nearest to it in time.
+-- Up to "most" runs under the very conditions of the chosen point, nearest to it in time.
+create function benchd_private.nearest_runs(chosen benchd_private.point, points benchd_private.point[], most integer)
+returns setof benchd_private.point language sql immutable as $$
+    select * from unnest(points) p
+    where p.n_ok > 0 and p.context_id = chosen.context_id and (p.run_kind <> 'ab' or p.run_id = chosen.run_id)
+    order by p.run_id <> chosen.run_id, abs(extract(epoch from p.at - chosen.at)), p.run_id desc
+    limit most
+$$;
+
+-- One side of an unpaired comparison. The mean and the squares are of logarithms.
 create function benchd_private.replicates(chosen benchd_private.point, points benchd_private.point[], most integer,
-    out value double precision, out n integer, out squares double precision, out seconds double precision, out run_ids integer[])
+    out median double precision, out n integer, out mean double precision, out squares double precision, out seconds double precision,
+    out run_ids integer[])
 language plpgsql immutable as $$
 begin
     if most = 1 or cardinality(points) = 1 then
-        value := chosen.value; n := 1; squares := 0; seconds := 0; run_ids := array[chosen.run_id];
+        median := chosen.value; n := 1; mean := ln(chosen.value); squares := 0; seconds := 0; run_ids := array[chosen.run_id];
         return;
     end if;
-    select case when min(p.value) = max(p.value) then min(p.value) else exp(avg(ln(p.value))) end, count(*),
+    select percentile_cont(0.5) within group (order by p.value), count(*), avg(ln(p.value)),
            var_pop(ln(p.value)) * count(*), extract(epoch from max(p.at) - min(p.at)), array_agg(p.run_id)
-    into value, n, squares, seconds, run_ids
-    from (
-        select p.value, p.run_id, p.at from unnest(points) p
-        where p.positive and p.context_id = chosen.context_id and (p.run_kind <> 'ab' or p.run_id = chosen.run_id)
-        order by p.run_id <> chosen.run_id, abs(extract(epoch from p.at - chosen.at)), p.run_id desc
-        limit most
-    ) p;
+    into median, n, mean, squares, seconds, run_ids
+    from benchd_private.nearest_runs(chosen, points, most) p where p.value > 0;
 end $$;
 
 -- Sides that were not interleaved, with one run as one replicate.
@@ -174,6 +181,14 @@ declare
     gap constant double precision := least(abs(extract(epoch from candidate.at - base.at)) + (b.seconds + c.seconds) / 3, 86400);
     drift double precision := gap * df / nullif(b.seconds + c.seconds, 0);
 begin
+    if drift > 1.5 then
+        -- A few medians minutes apart may agree by luck, where their launches show that the machine is restless.
+        -- A median's variance is pi / 2 times a mean's.
+        variance := greatest(variance, (
+            select avg(spread) from unnest(pair.base_points || pair.candidate_points) p,
+                lateral (select var_samp(ln(reading)) * pi() / 2 / p.n_ok from unnest(p.readings) reading where reading > 0) as launches (spread)
+            where p.run_id = any(b.run_ids || c.run_ids)));
+    end if;
     if df < 4 and past.df > df then
         df := past.df;
         method := 'series history';
@@ -181,13 +196,39 @@ begin
         variance := past.variance * greatest(1, past.n_ok / least(base.n_ok, candidate.n_ok));
         drift := greatest(gap / nullif(past.spacing, 0), case when past.neighbours and b.n + c.n = 2 then 1 else 2 end);
     end if;
-    return row(b.value, c.value, b.n, c.n, sqrt(variance * greatest(1, drift) * (base_share + candidate_share)), nullif(df, 0), method,
-               b.run_ids || c.run_ids)::benchd_private.estimate;
+    return row(b.median, c.median, b.n, c.n, c.mean - b.mean, sqrt(variance * greatest(1, drift) * (base_share + candidate_share)),
+               nullif(df, 0), method, b.run_ids || c.run_ids)::benchd_private.estimate;
 end $$;
 
 -- Sides whose change gets no interval.
 create function benchd_private.plain_estimate(base benchd_private.point, candidate benchd_private.point)
 returns benchd_private.estimate language sql immutable as $$
-    select row(base.value, candidate.value, coalesce(base.n_ok, 0), coalesce(candidate.n_ok, 0), null, null, null,
+    select row(base.value, candidate.value, coalesce(base.n_ok, 0), coalesce(candidate.n_ok, 0), null, null, null, null,
                array_remove(array[base.run_id, candidate.run_id], null))::benchd_private.estimate
+$$;
+
+-- Sides with a value that is not positive, as a count may be, by Student's t on the values.
+-- The replicates are runs. Launches stand in for them if they were interleaved, or all read the same.
+create function benchd_private.count_estimate(pair benchd_private.pair) returns benchd_private.estimate
+language sql immutable as $$
+    with runs as (
+        select false as is_candidate, p.* from benchd_private.nearest_runs(pair.base, pair.base_points, 5) p union all
+        select true, p.* from benchd_private.nearest_runs(pair.candidate, pair.candidate_points, 5) p
+    ), design as (
+        select count(*) > 2 and (pair.base).run_id <> (pair.candidate).run_id as by_run,
+               (pair.base).run_id = (pair.candidate).run_id and (pair.base).run_kind = 'run' as interleaved
+        from runs
+    ), sides as (
+        select is_candidate, percentile_cont(0.5) within group (order by reading) as median, count(*)::integer as n, avg(reading) as mean,
+               case when min(reading) = max(reading) then 0 else var_pop(reading) * count(*) end as squares, array_agg(run_id) as run_ids
+        from runs, design, unnest(case when by_run then array[value] else readings end) reading
+        where by_run or run_id = case when is_candidate then (pair.candidate).run_id else (pair.base).run_id end
+        group by is_candidate
+    )
+    select row(b.median, c.median, b.n, c.n, c.mean - b.mean, sqrt((b.squares + c.squares) / df * (1.0 / b.n + 1.0 / c.n)), df,
+               case when df is null then null when interleaved then 'paired rounds' else 'run-to-run noise' end,
+               b.run_ids || c.run_ids)::benchd_private.estimate
+    from sides b, sides c, design,
+         lateral (select case when by_run or interleaved or b.squares + c.squares = 0 then nullif(b.n + c.n - 2, 0) end) as degrees (df)
+    where not b.is_candidate and c.is_candidate
 $$;

@@ -14,6 +14,12 @@ create function benchd_private.gpu_model(name text) returns text language sql im
     select regexp_replace(lower(name), '\([^()]*\)|\m(amd|ati|nvidia|intel|apple|graphics|series|gpu)\M|[^a-z0-9]', '', 'g')
 $$;
 
+-- One spelling for a switch, as in package orchestrator.
+create function benchd_private.spelled(value text) returns text language sql immutable as $$
+    select case when lower(value) in ('on', 'true', 'yes', 'enabled') then '1'
+                when value is null or lower(value) in ('off', 'false', 'no', 'disabled', '') then '0' else lower(value) end
+$$;
+
 -- The keys that confound two points.
 create function benchd_private.differing(base benchd_private.point, candidate benchd_private.point, free text[])
 returns text[] language plpgsql stable as $$
@@ -47,7 +53,28 @@ begin
     if 'gpu' = any(keys) and b ->> 'gpu' ~ '^[^(]*[0-9]' and benchd_private.gpu_model(b ->> 'gpu') = benchd_private.gpu_model(c ->> 'gpu') then
         keys := array_remove(keys, 'gpu');
     end if;
-    return keys;
+    -- A program may print the treatment under a name of its own.
+    return array(
+        select key from unnest(keys) key
+        where key <> all(benchd_private.printed_of(base) || benchd_private.printed_of(candidate)) or not exists (
+            select from benchd_private.conditions_of(base) given_b, benchd_private.conditions_of(candidate) given_c, unnest(free) treatment
+            where given_b -> treatment is distinct from given_c -> treatment
+              and benchd_private.spelled(b ->> key) = benchd_private.spelled(given_b ->> treatment)
+              and benchd_private.spelled(c ->> key) = benchd_private.spelled(given_c ->> treatment))
+        order by key);
+end $$;
+
+-- A build's crashes are its own on whichever night they came, so a point counts those of all runs under its conditions.
+create function benchd_private.with_all_failures(chosen benchd_private.point, points benchd_private.point[]) returns benchd_private.point
+language plpgsql stable as $$
+begin
+    if cardinality(points) = 1 then
+        return chosen;
+    end if;
+    return benchd_private.with_failures(chosen, array(
+        select p from unnest(points) p
+        where p.run_id <> chosen.run_id and p.run_kind <> 'ab'
+          and (p.context_id = chosen.context_id or p.n_ok = 0 and benchd_private.differing(p, chosen, '{}') = '{}')));
 end $$;
 
 -- A series' best evidence: runs that worked before those that did not, and
@@ -73,7 +100,8 @@ begin
     if cardinality(bases) + cardinality(candidates) = 2 and (bases[1]).context_key = (candidates[1]).context_key then
         return row(bases[1], candidates[1], true, bases, candidates)::benchd_private.pair;
     end if;
-    usable := case when (candidates[1]).n_ok = 0 or (candidates[1]).n_not_ok >= 2 then candidates[1:1] else candidates end;
+    usable := case when (candidates[1]).n_ok = 0 or (candidates[1]).n_crashed > 0 or (candidates[1]).n_not_ok >= 2
+                   then candidates[1:1] else candidates end;
     foreach exact in array '{true,false}'::boolean[] loop
         select b, c into chosen from (
             select b, c from unnest(bases) b join unnest(usable) c on b.run_id = c.run_id
@@ -100,6 +128,10 @@ begin
         limit 1;
         exit when found;
     end loop;
+    if (chosen.b).run_id <> (chosen.c).run_id then
+        chosen.b := benchd_private.with_all_failures(chosen.b, bases);
+        chosen.c := benchd_private.with_all_failures(chosen.c, candidates);
+    end if;
     return row(chosen.b, chosen.c, exact, bases, candidates)::benchd_private.pair;
 end $$;
 

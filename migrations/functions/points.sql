@@ -13,15 +13,18 @@ create type benchd_private.point as (
     workload_key uuid,
     context_key  uuid,
     n_ok         integer,
+    -- The launches that its failures are counted among; those not ok; and those that failed or timed out.
+    n_launches   integer,
     n_not_ok     integer,
-    -- The geometric mean of the ok values, or their mean if one is not positive.
+    n_crashed    integer,
+    -- The median of the ok values.
     value        double precision,
     positive     boolean,
     -- The ok receipts, or the others if there are none; sorted.
     ids          text[] collate "C",
-    -- The round and the logarithm of each ok receipt, if all are positive.
+    -- The round and the value of each ok receipt.
     rounds       integer[],
-    levels       double precision[],
+    readings     double precision[],
     peak_mem_gb  double precision,
     warned       boolean,
     reason       text,
@@ -91,6 +94,11 @@ begin
         || case when until is null then '' else format(' and (r.measured_at <= %L) is not false', until) end;
 end $$;
 
+-- An expression for the receipt r: it is stored as ok, but no launch that worked could have given its value.
+create function benchd_private.measured_nothing() returns text language sql immutable as $$
+    select $test$(r.status = 'ok' and r.value <= 0 and (select benchd_private.is_time_or_rate(metric) from benchd_private.workloads where id = r.workload_id))$test$
+$$;
+
 -- Of a series that has an outline, only the newest run is kept.
 create function benchd_private.points(predicate text, free text[], outlines benchd_private.outline[] default '{}')
 returns benchd_private.point[]
@@ -103,24 +111,24 @@ begin
             select r.workload_id, r.context_id, r.run_id, max(r.measured_at) as at,
                    count(*) filter (where r.status = 'ok') as n_ok,
                    sum(count(*) filter (where r.status <> 'ok')) over in_run as n_not_ok,
+                   sum(count(*) filter (where r.status in ('failed', 'timeout'))) over in_run as n_crashed,
                    bool_or(bool_or(r.status = 'ok')) over in_run as run_has_ok,
                    min(r.value) filter (where r.status = 'ok') as least,
-                   max(r.value) filter (where r.status = 'ok') as most,
-                   sum(r.value) filter (where r.status = 'ok') as total,
-                   sum(ln(r.value)) filter (where r.status = 'ok' and r.value > 0) as log_total,
+                   percentile_cont(0.5) within group (order by r.value) filter (where r.status = 'ok') as median,
                    coalesce(array_agg(r.id) filter (where r.status = 'ok'), array_agg(r.id)) as ids,
-                   array_agg(r.round) filter (where r.status = 'ok' and r.value > 0) as rounds,
-                   array_agg(ln(r.value)) filter (where r.status = 'ok' and r.value > 0) as levels,
+                   array_agg(r.round) filter (where r.status = 'ok') as rounds,
+                   array_agg(r.value) filter (where r.status = 'ok') as readings,
                    max(r.peak_mem_gb) filter (where r.status = 'ok') as peak_mem_gb,
                    bool_or(r.warnings is not null) as warned,
                    min(min(r.status || coalesce(': ' || r.reason, '')) filter (where r.status <> 'ok')) over in_run as reason,
                    bool_and(r.status <> 'ok' and (select fixed ? 'tests_unknown' from benchd_private.forms where id = r.form_id) is true) as blind,
                    array_agg(r.form_id) as form_ids
             from (
-                select r.workload_id, r.run_id, r.context_id, r.id, r.round, r.measured_at, r.status, r.reason, r.value, r.peak_mem_gb,
-                       r.warnings, r.form_id
+                select r.workload_id, r.run_id, r.context_id, r.id, r.round, r.measured_at, r.value, r.peak_mem_gb, r.warnings, r.form_id,
+                       case when %1$s then 'failed' else r.status end as status,
+                       case when %1$s then 'it measured ' || r.value || ', which no time or rate can be' else r.reason end as reason
                 from benchd_private.receipts r
-                where %s
+                where %2$s
                 -- Summed in a fixed order, so that every caller gets the same last digit.
                 order by r.workload_id, r.run_id, r.context_id, r.id
             ) r
@@ -134,10 +142,11 @@ begin
             from benchd_private.contexts where id in (select context_id from grouped)
         )
         select array_agg(row(
-            w.series, g.workload_id, g.context_id, g.run_id, run.kind, coalesce(g.at, run.started_at), w.key, c.key,
-            g.n_ok, g.n_not_ok,
-            case when g.least = g.most then g.least when g.least > 0 then exp(g.log_total / g.n_ok) else g.total / g.n_ok end,
-            coalesce(g.least > 0, false), g.ids, g.rounds, g.levels, g.peak_mem_gb, g.warned, g.reason, g.blind,
+            w.series, g.workload_id, g.context_id, g.run_id, run.kind,
+            -- When a run from a clock that is ahead was made is not known, so it is never taken for the newest.
+            case when run.misdated then 'epoch' else coalesce(g.at, run.started_at) end, w.key, c.key,
+            g.n_ok, g.n_ok + g.n_not_ok, g.n_not_ok, g.n_crashed,
+            g.median, coalesce(g.least > 0, false), g.ids, g.rounds, g.readings, g.peak_mem_gb, g.warned, g.reason, g.blind,
             g.form_ids,
             v.position, v.candidate_receipts @> g.ids, nullif(outline.run_ids[2:], '{}'), outline.second_at)::benchd_private.point)
         from grouped g
@@ -154,7 +163,7 @@ begin
             and not (v.comparison ->> 'verdict' = 'failed' and exists (
                 select from benchd_private.receipts r join benchd_private.standing_retractions x on x.receipt_id = r.id where r.run_id = g.run_id))
         where (g.n_ok > 0 or not g.run_has_ok) and (g.run_id = outline.run_ids[1]) is not false
-    $query$, predicate) using free, outlines into points;
+    $query$, benchd_private.measured_nothing(), predicate) using free, outlines into points;
     return coalesce(points, '{}');
 end $$;
 
@@ -223,6 +232,23 @@ begin
             where w.id = p.workload_id and c.id = p.context_id);
 end $$;
 
+-- The conditions that only its program's output told.
+create function benchd_private.printed_of(p benchd_private.point) returns text[]
+language plpgsql stable as $$
+begin
+    return array(select distinct jsonb_array_elements_text(fixed -> 'printed') from benchd_private.forms
+                 where id = any(p.form_ids) and jsonb_typeof(fixed -> 'printed') = 'array');
+end $$;
+
+-- Counts the others' launches and failures with a point's own.
+create function benchd_private.with_failures(p benchd_private.point, others benchd_private.point[]) returns benchd_private.point
+language plpgsql immutable as $$
+begin
+    select sum(n_launches), sum(n_not_ok), sum(n_crashed), min(reason) into p.n_launches, p.n_not_ok, p.n_crashed, p.reason
+    from unnest(others || p);
+    return p;
+end $$;
+
 -- A blind failure is a failure of each series that its conditions lead to, so it
 -- is copied into those: its own side's if there is one, else the other side's like.
 create function benchd_private.attributed(own benchd_private.point[], other benchd_private.point[], free text[])
@@ -232,15 +258,15 @@ declare
     failure benchd_private.point;
     known record;
     copy benchd_private.point;
+    -- Those that came in a run in which the series also has a point.
+    beside benchd_private.point[] := '{}';
 begin
     for failure in select * from unnest(own) p where p.blind loop
         for known in
             select distinct on (p.workload_key) p.workload_key, p.series, p.workload_id, side.is_own
             from (values (own, true), (other, false)) as side (points, is_own), unnest(side.points) p,
                  benchd_private.workloads w, benchd_private.workloads blind,
-                 -- The conditions that only its program's output told.
-                 lateral (select array(select jsonb_array_elements_text(fixed -> 'printed') from benchd_private.forms
-                                       where id = any(p.form_ids) and jsonb_typeof(fixed -> 'printed') = 'array')) as told (printed),
+                 benchd_private.printed_of(p) printed,
                  -- A command that is given no GPU may find one.
                  lateral (select blind.lane, case when 'gpu' = any(printed) then blind.significant - 'gpu_count' else blind.significant end)
                      as failed (lane, significant)
@@ -252,17 +278,22 @@ begin
             copy := failure;
             copy.workload_key := known.workload_key;
             if known.is_own then
-                continue when exists (select from unnest(own) p where p.series = known.series and p.run_id = failure.run_id);
                 copy.series := known.series;
                 copy.workload_id := known.workload_id;
             end if;
-            points := points || copy;
+            if known.is_own and exists (select from unnest(own) p where p.series = known.series and p.run_id = failure.run_id) then
+                beside := beside || copy;
+            else
+                points := points || copy;
+            end if;
         end loop;
         if not found then
             points := points || failure;
         end if;
     end loop;
-    return points;
+    return array(
+        select case when failures is null then p else benchd_private.with_failures(p, failures) end
+        from unnest(points) p left join (select series, run_id, array_agg(b) as failures from unnest(beside) b group by 1, 2) f using (series, run_id));
 end $$;
 
 -- Each side's points. Receipts that both selectors match go to the narrower

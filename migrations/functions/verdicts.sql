@@ -11,6 +11,13 @@ language sql immutable as $$
                 else 'slower' end
 $$;
 
+-- The candidate gave nothing, crashed though the base never did, or failed more often than twice the base's rate explains.
+create function benchd_private.has_failed(base benchd_private.point, candidate benchd_private.point) returns boolean
+language sql immutable as $$
+    select candidate.n_ok = 0 or candidate.n_crashed > 0 and base.n_crashed = 0
+        or (candidate.n_not_ok - 2 - least(1, base.n_not_ok))::bigint * base.n_launches >= 2::bigint * base.n_not_ok * candidate.n_launches
+$$;
+
 -- Replaces a row's figures by those that ab stored, turned around if the
 -- sides are. The verdict is drawn again only for another margin.
 create function benchd_private.with_ab_verdict(shown benchd.comparison, base benchd_private.point, margin double precision, report_rows bigint)
@@ -18,6 +25,7 @@ returns benchd.comparison language plpgsql stable as $$
 declare
     kept benchd_private.verdicts;
     stored benchd.comparison;
+    failed constant boolean := shown.verdict = 'failed';
 begin
     select * into kept from benchd_private.verdicts v where v.run_id = base.run_id and v.position = base.ab_position;
     stored := jsonb_populate_record(null::benchd.comparison, kept.comparison);
@@ -35,8 +43,15 @@ begin
         into shown.base, shown.candidate, shown.delta, shown.n_base, shown.n_candidate, shown.peak_mem_delta_gb,
              shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.verdict, shown.warnings, shown.differs;
     end if;
-    if not (base.ab_candidate and shown.verdict = 'failed') and stored.verdict in ('same', 'faster', 'slower', 'inconclusive')
-       and (base.ab_candidate or shown.margin_pct <> stored.margin_pct) then
+    if stored.verdict not in ('same', 'faster', 'slower', 'inconclusive') then
+        null;
+    elsif failed then
+        -- The launches' failures say so, whatever an earlier rule made of them.
+        shown.verdict := 'failed';
+    elsif stored.ci_low_pct is null then
+        shown.verdict := case when base.ab_candidate = (stored.better <> shown.better) then stored.verdict
+                              when stored.verdict = 'faster' then 'slower' when stored.verdict = 'slower' then 'faster' else stored.verdict end;
+    elsif base.ab_candidate or shown.margin_pct <> stored.margin_pct or shown.better <> stored.better then
         shown.verdict := benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.margin_pct, shown.better);
     end if;
     if report_rows > kept.report_rows then
@@ -82,10 +97,11 @@ language sql stable as $$
 $$;
 
 create function benchd_private.describe(subject record, base benchd_private.point, candidate benchd_private.point, differs text[],
-    estimate benchd_private.estimate, half_width double precision, margin double precision)
+    left_out boolean, estimate benchd_private.estimate, half_width double precision, margin double precision)
 returns benchd.comparison language plpgsql stable as $$
 declare
     shown benchd.comparison;
+    has_ratio constant boolean := base.positive and candidate.positive;
 begin
     shown.conditions := subject.conditions;
     shown.base_only := subject.base_only;
@@ -108,21 +124,30 @@ begin
     shown.differs := differs;
     shown.delta := shown.candidate - shown.base;
     shown.delta_pct := 100 * shown.delta / nullif(abs(shown.base), 0);
-    if half_width is not null then
+    if half_width is not null and has_ratio then
+        -- The interval lies around the mean, and reaches at least to the medians' ratio.
         -- With one degree of freedom and many rows, exp() could overflow.
-        shown.ci_low_pct := 100 * (shown.candidate / shown.base * exp(-least(half_width, 100)) - 1);
-        shown.ci_high_pct := 100 * (shown.candidate / shown.base * exp(least(half_width, 100)) - 1);
+        shown.ci_low_pct := least(shown.delta_pct, 100 * (exp(estimate.mean - least(half_width, 100)) - 1));
+        shown.ci_high_pct := greatest(shown.delta_pct, 100 * (exp(estimate.mean + least(half_width, 100)) - 1));
+    end if;
+    shown.warnings := benchd_private.pair_warnings(base, candidate, shown);
+    if benchd_private.guess_warning(shown.metric) = any(shown.warnings) then
+        if benchd_private.is_cost(shown.metric) then
+            shown.better := 'lower';
+            shown.warnings := array_remove(shown.warnings, benchd_private.guess_warning(shown.metric));
+        end if;
     end if;
     shown.verdict := case
+        when left_out then 'failed'
         when coalesce(base.n_ok, 0) = 0 or candidate.series is null then 'unmatched'
-        -- The rule of ab, which one mishap does not trip.
-        when candidate.n_ok = 0 or candidate.n_not_ok >= 2 + 2 * base.n_not_ok then 'failed'
-        when base.positive and candidate.value <= 0 and shown.better = 'higher' then 'failed'
+        when benchd_private.has_failed(base, candidate) then 'failed'
+        when base.value > 0 and candidate.value <= 0 and shown.better = 'higher' then 'failed'
         when differs <> '{}' then 'confounded'
-        when half_width is null and (base.positive and candidate.positive or base.n_ok + candidate.n_ok = 2) then 'unreplicated'
-        else benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better) end;
+        when half_width is null then 'unreplicated'
+        when has_ratio then benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better)
+        else benchd_private.judge(shown.delta, least(shown.delta, estimate.mean - half_width), greatest(shown.delta, estimate.mean + half_width),
+                                  margin / 100 * abs(shown.base), shown.better) end;
 
     shown.peak_mem_delta_gb := candidate.peak_mem_gb - base.peak_mem_gb;
-    shown.warnings := benchd_private.pair_warnings(base, candidate, shown);
     return shown;
 end $$;

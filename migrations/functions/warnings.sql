@@ -7,7 +7,7 @@ create function benchd_private.side_warnings(p benchd_private.point, side text) 
 language sql stable as $$
     select case when p.series is null then array[format('the %s has no receipt of this test and metric', side)]
                 when p.n_not_ok > 0 then
-                    array[format('%s of the %s''s %s launches did not count (%s)', p.n_not_ok, side, p.n_ok + p.n_not_ok, p.reason)]
+                    array[format('%s of the %s''s %s launches did not count (%s)', p.n_not_ok, side, p.n_launches, p.reason)]
                 else '{}' end
 $$;
 

@@ -1,4 +1,4 @@
-// Package abtest decides an A/B: which pair to measure next, in which order,
+// Package abtest decides an A/B: which launch to make next,
 // and when enough is known. It starts nothing itself.
 package abtest
 
@@ -17,13 +17,16 @@ const DefaultMaxRounds = 40
 
 // A Rule says when a row has been measured enough.
 type Rule struct {
-	MaxRounds int
-	MarginPct float64
+	// MinRounds keeps a row going so that rare stalls and crashes can show.
+	MinRounds, MaxRounds int
+	MarginPct            float64
 	// PrecisionPct, if not 0, replaces a verdict as the goal: the interval has
 	// to reach no further than this on either side of its middle.
 	PrecisionPct float64
 	// Exhaustive keeps a verdict from ending a row.
 	Exhaustive bool
+	// UntilProven also ends a row once a loss past the margin is ruled out.
+	UntilProven bool
 }
 
 // A Result is a receipt, and the row of its match that it belongs to. Row is ""
@@ -35,17 +38,28 @@ type Result struct {
 	Fixed receipts.Conditions
 }
 
-// A Turn asks for both sides of a match, one straight after the other. A match
-// is a launch of the base and its like of the candidate.
+// A Turn asks for one round of a match, which is a launch of the base and its
+// like of the candidate.
 type Turn struct {
-	Round, Match   int
-	CandidateFirst bool
+	Round, Match int
+	// Candidate says which side each launch is, in order. A coin is tossed for each, until both have come up.
+	Candidate []bool
 	// Open is how many matches are undecided.
 	Open int
 }
 
-// Measure takes a turn. With an error it returns what it had measured.
-type Measure func(Turn) (base, candidate []Result, err error)
+// LaunchesPerRound is the mean length of a Turn.
+const LaunchesPerRound = 3
+
+// Measure takes a turn, and returns the results of each launch. With an error it returns what it had measured.
+type Measure func(Turn) ([][]Result, error)
+
+func toss(random *rand.Rand) (candidate []bool) {
+	for len(candidate) < 2 || candidate[len(candidate)-1] == candidate[0] {
+		candidate = append(candidate, random.IntN(2) == 0)
+	}
+	return candidate
+}
 
 // Run measures the matches in shuffled rounds until the rule is met. If measure
 // returns an error, so does Run, along with the findings so far.
@@ -58,9 +72,9 @@ func Run(matches int, rule Rule, random *rand.Rand, measure Measure) ([]receipts
 	for round := 1; round <= rule.MaxRounds && len(open) > 0; round++ {
 		random.Shuffle(len(open), func(i, j int) { open[i], open[j] = open[j], open[i] })
 		for _, match := range open {
-			turn := Turn{Round: round, Match: match, CandidateFirst: random.IntN(2) == 0, Open: len(open)}
-			base, candidate, err := measure(turn)
-			if t.record(turn, base, candidate, err == nil); err != nil {
+			turn := Turn{Round: round, Match: match, Candidate: toss(random), Open: len(open)}
+			launches, err := measure(turn)
+			if t.record(turn, launches, err == nil); err != nil {
 				return t.findings(), err
 			}
 		}
@@ -76,44 +90,66 @@ type trial struct {
 	rule Rule
 	// rows holds each match's rows.
 	rows [][]*row
+	// latest is the match that was measured last.
+	latest int
 }
 
-func (t *trial) record(turn Turn, base, candidate []Result, whole bool) {
+// record takes a turn's results. whole is false if the turn was cut short.
+func (t *trial) record(turn Turn, launches [][]Result, whole bool) {
 	rows := t.rows[turn.Match]
-	taken := map[*row]*[2]*Result{}
-	for side, results := range [][]Result{spread(base, candidate), spread(candidate, base)} {
-		for _, result := range results {
-			at := slices.IndexFunc(rows, func(r *row) bool { return r.name == result.Row })
-			if at < 0 {
-				at, rows = len(rows), append(rows, &row{name: result.Row})
+	byName := make(map[string]*row, len(rows))
+	for _, r := range rows {
+		byName[r.name] = r
+	}
+	taken := map[*row][]*Result{}
+	for i, results := range launches {
+		for _, result := range spread(results, launches, rows) {
+			r := byName[result.Row]
+			if r == nil {
+				r = &row{name: result.Row, like: result.Receipt}
+				byName[r.name], rows = r, append(rows, r)
 			}
-			if taken[rows[at]] == nil {
-				taken[rows[at]] = &[2]*Result{}
+			if taken[r] == nil {
+				taken[r] = make([]*Result, len(launches))
 			}
-			taken[rows[at]][side] = &result
+			taken[r][i] = &result
 		}
 	}
-	for r, pair := range taken {
-		r.add(pair[0], pair[1], turn.CandidateFirst, whole)
+	for _, r := range rows {
+		// A row that no launch of the turn printed is missing from each.
+		results := slices.Concat(taken[r], make([]*Result, len(launches)-len(taken[r])))
+		r.add(turn, results, whole, turn.Match != t.latest)
 	}
 	// Once the tests are known, failures from before then have no row to belong to.
 	if len(rows) > 1 {
 		rows = slices.DeleteFunc(rows, func(r *row) bool { return r.name == "" })
 	}
-	t.rows[turn.Match] = rows
+	t.rows[turn.Match], t.latest = rows, turn.Match
 }
 
-// spread makes a failure that never learned its tests one of each of its partner's.
-func spread(own, partner []Result) []Result {
-	if len(own) != 1 || own[0].Row != "" || len(partner) == 0 {
+// spread makes a failure that never learned its tests one of each test that its match is known to have.
+func spread(own []Result, turn [][]Result, rows []*row) []Result {
+	if len(own) != 1 || own[0].Row != "" {
 		return own
 	}
-	failures := make([]Result, len(partner))
-	for i, like := range partner {
-		failures[i] = own[0]
-		failures[i].Row, failures[i].Receipt.Metric, failures[i].Receipt.Better = like.Row, like.Receipt.Metric, like.Receipt.Better
-		failures[i].Receipt.Conditions = own[0].Receipt.Conditions.With()
-		failures[i].Receipt.Conditions.Set("test", like.Receipt.Conditions["test"])
+	known := slices.Concat(turn...)
+	for _, r := range rows {
+		known = append(known, Result{Row: r.name, Receipt: r.like})
+	}
+	var failures []Result
+	seen := map[string]bool{"": true}
+	for _, like := range known {
+		if seen[like.Row] {
+			continue
+		}
+		failure := own[0]
+		failure.Row, failure.Receipt.Metric, failure.Receipt.Better = like.Row, like.Receipt.Metric, like.Receipt.Better
+		failure.Receipt.Conditions = own[0].Receipt.Conditions.With()
+		failure.Receipt.Conditions.Set("test", like.Receipt.Conditions["test"])
+		seen[like.Row], failures = true, append(failures, failure)
+	}
+	if len(failures) == 0 {
+		return own
 	}
 	return failures
 }
@@ -133,4 +169,17 @@ func (t *trial) findings() []receipts.Finding {
 		findings = append(findings, r.finding(t.rule, alpha))
 	}
 	return findings
+}
+
+// RulesOutLoss reports whether a row shows that the candidate loses no more than the margin.
+func RulesOutLoss(c receipts.Comparison) bool {
+	switch {
+	case c.Verdict == receipts.Same, c.Verdict == receipts.Faster:
+		return true
+	case c.Verdict != receipts.Inconclusive, c.CILowPct == nil, c.CIHighPct == nil:
+		return false
+	case c.Better == receipts.Lower:
+		return *c.CIHighPct <= c.MarginPct
+	}
+	return *c.CILowPct >= -c.MarginPct
 }

@@ -19,6 +19,9 @@ func TestMain(m *testing.M) { os.Exit(storetest.Main(m)) }
 func madeUpSide(random *rand.Rand, run, side, test, metric string, rounds int) (made []receipts.Receipt) {
 	pick := func(choices ...float64) float64 { return choices[random.IntN(len(choices))] }
 	level, failing, driver := pick(100, 100, 100, 100, 50, 200, 0), pick(0, 0, 0, 0, 0.1, 0.4, 1), "1"
+	if level == 0 && receipts.IsTimeOrRate(metric) {
+		failing = 1 // as a session files it
+	}
 	if side == "candidate" && random.IntN(5) == 0 {
 		driver = "2"
 	}
@@ -47,7 +50,7 @@ func TestWholeReportsAgreeWithDelta(t *testing.T) {
 		batch := receipts.Batch{Run: receipts.Run{ID: run, Kind: receipts.SweepRun, StartedAt: time.Unix(0, 0)}}
 		var tests [][2][]receipts.Receipt
 		for i := range 6 {
-			metric := []string{"tok_per_sec", "latency_ms", "allocs_per_op"}[random.IntN(3)]
+			metric := []string{"tok_per_sec", "latency_ms", "allocs_per_op", "ms_per_token"}[random.IntN(4)]
 			sides := [2][]receipts.Receipt{madeUpSide(random, run, "base", fmt.Sprint("t", i), metric, rounds), madeUpSide(random, run, "candidate", fmt.Sprint("t", i), metric, rounds)}
 			tests, batch.Receipts = append(tests, sides), slices.Concat(batch.Receipts, sides[0], sides[1])
 		}
@@ -57,7 +60,8 @@ func TestWholeReportsAgreeWithDelta(t *testing.T) {
 				result := func(r receipts.Receipt) []Result {
 					return []Result{{Row: "only", Receipt: r, Fixed: r.Conditions.Of(receipts.Environment)}}
 				}
-				trial.record(Turn{Match: match, CandidateFirst: round%2 == 0}, result(sides[0][round]), result(sides[1][round]), true)
+				first := round % 2
+				trial.record(Turn{Match: match, Candidate: []bool{first == 1, first == 0}}, [][]Result{result(sides[first][round]), result(sides[1-first][round])}, true)
 			}
 		}
 		if err := db.Save(t.Context(), batch); err != nil {
@@ -71,7 +75,7 @@ func TestWholeReportsAgreeWithDelta(t *testing.T) {
 		for _, finding := range trial.findings() {
 			inGo := finding.Comparison
 			row := inSQL[slices.IndexFunc(inSQL, func(row receipts.Comparison) bool { return row.Conditions["test"] == inGo.Conditions["test"] })]
-			if inGo.Verdict == receipts.Inconclusive && inGo.Method != nil && inGo.NBase < rounds/2 {
+			if inGo.Verdict == receipts.Inconclusive && inGo.Method != nil && len(inGo.Warnings) > 0 && inGo.NBase < rounds*3/4 {
 				continue // so few pairs give ab no interval
 			}
 			if seen[inGo.Verdict]++; row.Verdict != inGo.Verdict || inGo.Verdict == receipts.Confounded && !slices.Equal(row.Differs, inGo.Differs) {

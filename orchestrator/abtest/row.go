@@ -2,134 +2,152 @@ package abtest
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/stats"
 )
 
-// failuresToGiveUp is 2, so that one mishap is not yet a verdict.
-const failuresToGiveUp = 2
+const (
+	// roundsToGiveUp is 2, so that one mishap does not yet end a row.
+	roundsToGiveUp = 2
+	// fewestRounds come before any interval.
+	fewestRounds = 4
+)
 
 // A row is one test of one match.
 type row struct {
-	name            string
+	name string
+	// like is the first of its receipts.
+	like            receipts.Receipt
 	base, candidate side
-	turns           int
-	// For each pair, in logarithms: candidate less base, and their mean.
-	changes, levels []float64
-	// candidateFirst counts the pairs in that order.
-	candidateFirst int
-	notPositive    bool
+	// turns counts its rounds, and rounds those in which both sides have a value.
+	turns, rounds int
+	// launches are those with a value, in order.
+	launches []launch
+	// ratios are in logarithms. differences take their place if notPositive is set.
+	ratios, differences stats.Contrasts
+	notPositive         bool
+	// follows is set if the latest launch of all was this row's, and has a value.
+	follows bool
 	// unlike holds what should have been the same on both sides, and was not.
 	unlike []string
 }
 
-type side struct {
-	ok, notOK []*receipts.Receipt
-	// silent counts the launches that ended without a word of this row.
-	silent int
-	// drifted holds the conditions that changed from one launch to the next.
-	drifted []string
+type launch struct {
+	value     float64
+	candidate bool
+	// follows is set if it came straight after the one before it in the list.
+	follows bool
 }
 
-func (s *side) failures() int { return len(s.notOK) + s.silent }
-
-func (s *side) add(result *Result, whole bool) (usable bool) {
-	if result == nil {
-		if whole {
-			s.silent++
+// add takes one turn's results, with nil for a launch that did not print the row.
+// whole is false if the turn was cut short, and paused true if another match came before it.
+func (r *row) add(turn Turn, results []*Result, whole, paused bool) {
+	if paused {
+		r.ratios.Pause()
+		r.differences.Pause()
+		r.follows = false
+	}
+	bases, candidates := len(r.base.ok), len(r.candidate.ok)
+	for i, result := range results {
+		isCandidate := turn.Candidate[i]
+		if !lo.Ternary(isCandidate, &r.candidate, &r.base).add(result, whole) {
+			r.follows = false
+			continue
 		}
-		return false
+		value := *result.Receipt.Value
+		r.launches, r.follows = append(r.launches, launch{value, isCandidate, r.follows}), true
+		r.differences.Add(isCandidate, value)
+		if r.notPositive = r.notPositive || value <= 0; !r.notPositive {
+			r.ratios.Add(isCandidate, math.Log(value))
+		}
 	}
-	r := &result.Receipt
-	switch {
-	case r.Status != receipts.OK:
-		s.notOK = append(s.notOK, r)
-		return false
-	case len(s.ok) > 0 && !maps.Equal(s.ok[0].Conditions, r.Conditions):
-		s.drifted = append(s.drifted, receipts.Varying(s.ok[0].Conditions, r.Conditions)...)
+	if len(results) > 0 {
+		r.turns++
 	}
-	s.ok = append(s.ok, r)
-	return true
+	if len(r.base.ok) > bases && len(r.candidate.ok) > candidates {
+		r.rounds++
+		if !maps.Equal(r.base.fixed, r.candidate.fixed) {
+			r.unlike = append(r.unlike, receipts.Varying(r.base.fixed, r.candidate.fixed)...)
+		}
+	}
 }
 
-// counted returns the receipts that speak for the side.
-func (s *side) counted() []*receipts.Receipt {
-	if len(s.ok) > 0 {
-		return s.ok
-	}
-	return s.notOK
-}
-
-// add takes one turn's results. whole is false if the turn was cut short.
-func (r *row) add(baseResult, candidateResult *Result, candidateFirst, whole bool) {
-	r.turns++
-	if hasBase, hasCandidate := r.base.add(baseResult, whole), r.candidate.add(candidateResult, whole); !hasBase || !hasCandidate {
-		return
-	}
-	if !maps.Equal(baseResult.Fixed, candidateResult.Fixed) {
-		r.unlike = append(r.unlike, receipts.Varying(baseResult.Fixed, candidateResult.Fixed)...)
-	}
-	base, candidate := baseResult.Receipt, candidateResult.Receipt
-	if *base.Value <= 0 || *candidate.Value <= 0 {
-		r.notPositive = true
-		return
-	}
-	b, c := math.Log(*base.Value), math.Log(*candidate.Value)
-	r.changes, r.levels = append(r.changes, c-b), append(r.levels, (b+c)/2)
-	if candidateFirst {
-		r.candidateFirst++
-	}
+// failsMore reports whether the candidate has at least so many more failures than twice the base's rate gives.
+func (r *row) failsMore(by int) bool {
+	return (r.candidate.failures()-by)*r.base.launches() >= 2*r.base.failures()*r.candidate.launches()
 }
 
 // obstacle returns the verdict of a row that cannot be judged by its numbers, or "".
 func (r *row) obstacle() receipts.Verdict {
 	switch {
-	case len(r.base.ok) == 0, len(r.candidate.counted()) == 0:
+	case len(r.base.ok) == 0, r.candidate.launches() == 0:
 		return receipts.Unmatched
-	case len(r.candidate.ok) == 0, r.candidate.failures() >= failuresToGiveUp+2*r.base.failures():
+	case len(r.candidate.ok) == 0, r.candidate.crashes > 0 && r.base.crashes == 0, r.failsMore(2 + min(1, r.base.failures())):
 		return receipts.CandidateFailed
 	case r.notPositive && *r.base.median() > 0 && *r.candidate.median() <= 0 && r.base.ok[0].Better == receipts.Higher:
 		return receipts.CandidateFailed
 	case len(r.base.drifted)+len(r.candidate.drifted)+len(r.unlike) > 0:
 		return receipts.Confounded
-	case r.notPositive:
-		return receipts.Inconclusive
 	}
 	return ""
 }
 
-// interval is unbounded until both orders have been seen. Before that, a
-// penalty for going first cannot be told from a change.
 func (r *row) interval(alpha float64) stats.Interval {
-	if r.candidateFirst == 0 || r.candidateFirst == len(r.changes) {
+	switch {
+	case r.rounds < fewestRounds:
 		return stats.Interval{Low: math.Inf(-1), High: math.Inf(1)}
+	case r.notPositive:
+		return stats.Change(r.differences.Values, alpha)
 	}
-	return stats.Change(r.changes, alpha)
+	return stats.Change(r.ratios.Values, alpha)
 }
 
 func (r *row) estimate(interval stats.Interval) float64 {
-	return min(max(stats.Centre(r.changes), interval.Low), interval.High)
+	return min(max(r.ratios.Centre(), interval.Low), interval.High)
 }
 
 func percent(logRatio float64) float64 { return 100 * math.Expm1(logRatio) }
 
+// judgeCounts gives the verdict of a row whose values have no ratio.
+func (r *row) judgeCounts(interval stats.Interval, marginPct float64) receipts.Verdict {
+	base, candidate := *r.base.median(), *r.candidate.median()
+	if !interval.Bounded() {
+		return receipts.Inconclusive
+	}
+	return receipts.Judge(min(max(candidate-base, interval.Low), interval.High), interval.Low, interval.High, marginPct/100*math.Abs(base), r.base.ok[0].Better)
+}
+
 func (r *row) settled(rule Rule, alpha float64) bool {
-	if r.obstacle() != "" {
-		return r.turns >= failuresToGiveUp
+	obstacle := r.obstacle()
+	if obstacle == receipts.CandidateFailed && len(r.candidate.ok) > 0 && r.candidate.failures() > 0 {
+		// If the fault is the machine's, the base will soon have it too.
+		return r.failsMore(6)
+	}
+	if obstacle != "" {
+		return r.turns >= roundsToGiveUp
 	}
 	interval := r.interval(alpha)
+	if r.turns < rule.MinRounds || !interval.Bounded() {
+		return false
+	}
 	low, high := percent(interval.Low), percent(interval.High)
 	switch {
+	case r.notPositive:
+		return r.judgeCounts(interval, rule.MarginPct) != receipts.Inconclusive
 	case rule.PrecisionPct > 0:
-		return interval.Bounded() && (high-low)/2 <= rule.PrecisionPct
-	case rule.Exhaustive, !interval.Bounded():
+		return (high-low)/2 <= rule.PrecisionPct
+	case rule.Exhaustive:
 		return false
+	case rule.UntilProven && RulesOutLoss(receipts.Comparison{
+		Verdict: receipts.Inconclusive, CILowPct: &low, CIHighPct: &high, MarginPct: rule.MarginPct, Better: r.base.ok[0].Better,
+	}):
+		return true
 	case low <= 0 && high >= 0: // the estimate, which is slow to find, cannot matter
 		return receipts.Judge(0, low, high, rule.MarginPct, receipts.Higher) != receipts.Inconclusive
 	}
@@ -140,19 +158,33 @@ func (r *row) finding(rule Rule, alpha float64) receipts.Finding {
 	c := r.describe()
 	c.MarginPct = rule.MarginPct
 	c.Verdict = cmp.Or(r.obstacle(), receipts.Inconclusive)
-	if r.obstacle() == "" && len(r.changes) > 0 {
-		// The sides are set around their common level, so that their ratio is the estimate.
-		interval := r.interval(alpha)
-		level, change := stats.Centre(r.levels), r.estimate(interval)
-		c.Base, c.Candidate = new(math.Exp(level-change/2)), new(math.Exp(level+change/2))
-		c.NBase, c.NCandidate, c.Method = len(r.changes), len(r.changes), new(receipts.Sequential)
-		c.Delta, c.DeltaPct = new(*c.Candidate-*c.Base), new(percent(change))
-		if high := percent(interval.High); interval.Bounded() && !math.IsInf(high, 0) {
-			c.CILowPct, c.CIHighPct = new(percent(interval.Low)), &high
-			c.Verdict = receipts.Judge(*c.DeltaPct, *c.CILowPct, high, rule.MarginPct, c.Better)
+	if r.obstacle() == "" && r.rounds > 0 {
+		c.NBase, c.NCandidate, c.Method = r.rounds, r.rounds, new(receipts.Sequential)
+		if r.notPositive {
+			c.Verdict = r.judgeCounts(r.interval(alpha), rule.MarginPct)
+		} else {
+			r.judgeRatio(&c, alpha)
 		}
 	}
 	return receipts.Finding{Comparison: c, BaseReceipts: r.base.ids(), CandidateReceipts: r.candidate.ids()}
+}
+
+func (r *row) judgeRatio(c *receipts.Comparison, alpha float64) {
+	interval := r.interval(alpha)
+	change := r.estimate(interval)
+	levels := make([]float64, len(r.launches))
+	for i, launch := range r.launches {
+		levels[i] = math.Log(launch.value) - stats.Sign(launch.candidate)*change/2
+	}
+	// The sides are set around their common level, so that their ratio is the estimate.
+	level := stats.Median(levels)
+	c.Base, c.Candidate = new(math.Exp(level-change/2)), new(math.Exp(level+change/2))
+	c.Delta, c.DeltaPct = new(*c.Candidate-*c.Base), new(percent(change))
+	if high := percent(interval.High); interval.Bounded() && !math.IsInf(high, 0) {
+		c.CILowPct, c.CIHighPct = new(percent(interval.Low)), &high
+		c.Verdict = receipts.Judge(*c.DeltaPct, *c.CILowPct, high, c.MarginPct, c.Better)
+	}
+	c.Warnings = append(c.Warnings, slices.Concat(r.carryOver(c.MarginPct, alpha), r.lopsidedSpikes(levels))...)
 }
 
 // describe fills in all that needs no pairing.
@@ -180,89 +212,4 @@ func (r *row) describe() receipts.Comparison {
 	}
 	c.Warnings = append(c.Warnings, buildWarnings(c)...)
 	return c
-}
-
-func (r *row) warnings() []string {
-	var warnings, ofReceipts []string
-	for i, s := range []side{r.base, r.candidate} {
-		name := []string{"base", "candidate"}[i]
-		if len(s.notOK) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%d of the %s's %d launches did not count (%s: %s)",
-				len(s.notOK), name, len(s.notOK)+len(s.ok), s.notOK[0].Status, s.notOK[0].Reason))
-		}
-		if s.silent > 0 {
-			warnings = append(warnings, fmt.Sprintf("%d of the %s's launches did not print this test", s.silent, name))
-		}
-		for _, receipt := range s.ok {
-			ofReceipts = append(ofReceipts, receipt.Warnings...)
-		}
-	}
-	if r.notPositive {
-		warnings = append(warnings, "a value is zero or negative, so the change has no interval")
-	}
-	return append([]string{}, slices.Concat(warnings, r.lopsidedSpikes(), distinct(ofReceipts))...)
-}
-
-// lopsidedSpikes tells of what the interval ignores by design. Spikes of the
-// machine's fall on both sides, so those that keep to one are that side's own.
-func (r *row) lopsidedSpikes() []string {
-	const spike, fewest = 0.1, 4
-	centre := stats.Median(r.changes)
-	var far [2]int
-	for _, change := range r.changes {
-		if change < centre-spike {
-			far[0]++
-		} else if change > centre+spike {
-			far[1]++
-		}
-	}
-	for i, direction := range []string{"lower", "higher"} {
-		if far[i] >= fewest+4*far[1-i] {
-			return []string{fmt.Sprintf("in %d of %d pairs the candidate was far %s than in the rest, which the verdict leaves out", far[i], len(r.changes), direction)}
-		}
-	}
-	return nil
-}
-
-func buildWarnings(c receipts.Comparison) (warnings []string) {
-	if c.Conditions["build_hash"] != "" && c.BaseOnly["build"] != "" {
-		warnings = append(warnings, "both builds are the same bytes, in the program and its libraries")
-	}
-	for _, key := range c.BaseOnly.With(c.CandidateOnly).Keys() {
-		if strings.HasPrefix(key, receipts.DefaultPrefix) {
-			warnings = append(warnings, fmt.Sprintf("%s differs between the builds: %s against %s", key, cmp.Or(c.BaseOnly[key], "none"), cmp.Or(c.CandidateOnly[key], "none")))
-		}
-	}
-	return warnings
-}
-
-func (s *side) median() *float64 {
-	var values []float64
-	for _, r := range s.ok {
-		values = append(values, *r.Value)
-	}
-	if len(values) == 0 {
-		return nil
-	}
-	return new(stats.Median(values))
-}
-
-func (s *side) peakMemGB() (peak *float64) {
-	for _, r := range s.ok {
-		if r.PeakMemGB != nil && (peak == nil || *r.PeakMemGB > *peak) {
-			peak = r.PeakMemGB
-		}
-	}
-	return peak
-}
-
-func (s *side) ids() (ids []string) {
-	for _, r := range s.counted() {
-		ids = append(ids, r.ID)
-	}
-	return ids
-}
-
-func distinct(texts []string) []string {
-	return append([]string{}, slices.Compact(slices.Sorted(slices.Values(texts)))...)
 }

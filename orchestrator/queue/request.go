@@ -40,6 +40,8 @@ type AB struct {
 	MarginPct     float64 `json:"margin_pct"`
 	PrecisionPct  float64 `json:"precision_pct,omitempty"`
 	BudgetSeconds float64 `json:"budget_seconds,omitempty"`
+	MinRounds     int     `json:"min_rounds,omitempty"`
+	UntilProven   bool    `json:"until_proven,omitempty"`
 }
 
 // A Bisect asks for the commit between two that made the sweep slower.
@@ -52,7 +54,7 @@ type Bisect struct {
 
 // ABOf returns the options as it is stored.
 func ABOf(c orchestrator.ABOptions) *AB {
-	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds()}
+	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds(), c.Rule.MinRounds, c.Rule.UntilProven}
 }
 
 // ParseRequest refuses what it does not know, so that a daemon never does
@@ -97,7 +99,9 @@ func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.ABOpt
 	}
 	abOptions := &orchestrator.ABOptions{
 		Self: r.AB.Self, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
-		Rule: abtest.Rule{MaxRounds: r.AB.MaxRounds, MarginPct: r.AB.MarginPct, PrecisionPct: r.AB.PrecisionPct, Exhaustive: r.AB.Self},
+		Rule: abtest.Rule{
+			MinRounds: r.AB.MinRounds, MaxRounds: r.AB.MaxRounds, MarginPct: r.AB.MarginPct, PrecisionPct: r.AB.PrecisionPct, Exhaustive: r.AB.Self, UntilProven: r.AB.UntilProven,
+		},
 	}
 	var faults [4]error
 	abOptions.Base, faults[0] = receipts.ParseSelector(r.AB.Base)

@@ -123,6 +123,12 @@ func (c *checker) checkSeries(ctx context.Context) error {
 	if err == nil {
 		err = c.update(ctx, all.changed)
 	}
+	if err == nil {
+		err = c.reopen(ctx, all.unfixed)
+	}
+	if err == nil {
+		err = c.judgeMissing(ctx, runs, &all)
+	}
 	if err != nil {
 		return err
 	}
@@ -157,7 +163,7 @@ func (c *checker) judge(ctx context.Context, some []store.Series, all *judgement
 		from := origins[i]
 		judged := judgeSeries(values, bySeries[some[i].ID], from.alerts.MarginPct, from.confirms())
 		if all.changed = append(all.changed, judged.changed...); !from.alerts.Off {
-			all.found = append(all.found, judged.found...)
+			all.found, all.unfixed = append(all.found, judged.found...), append(all.unfixed, judged.unfixed...)
 		}
 	}
 	return nil

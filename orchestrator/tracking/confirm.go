@@ -122,7 +122,9 @@ func (c *checker) settleConfirmation(ctx context.Context, e *entry) (err error) 
 	}
 	switch {
 	case len(slower) > 0:
-		row := slices.MaxFunc(slower, func(a, b receipts.Comparison) int { return cmp.Compare(math.Abs(*a.DeltaPct), math.Abs(*b.DeltaPct)) })
+		row := slices.MaxFunc(slower, func(a, b receipts.Comparison) int {
+			return cmp.Compare(math.Abs(lo.FromPtr(a.DeltaPct)), math.Abs(lo.FromPtr(b.DeltaPct)))
+		})
 		e.Blame, e.Changed = new(receipts.BlameBuild), receipts.ChangesBetween(row.BaseOnly, row.CandidateOnly).Of(receipts.Build)
 		delete(e.Changed, "build") // the names that the A/B gave its sides
 		if e.State != stateSuspect && e.State != receipts.AlertOpen {
@@ -156,7 +158,7 @@ func isRowOf(row receipts.Comparison, step receipts.Step) bool {
 }
 
 func areBothSlow(row receipts.Comparison, step receipts.Step, marginPct float64) bool {
-	return row.Base != nil && row.Candidate != nil && progress(step, *row.Base) > 0.5 && progress(step, *row.Candidate) > 0.5 &&
+	return row.Base != nil && row.Candidate != nil && step.After != nil && progress(step, *row.Base) > 0.5 && progress(step, *row.Candidate) > 0.5 &&
 		math.Abs(*row.Base-*step.Before) > math.Abs(*step.Before)*marginPct/100
 }
 

@@ -10,13 +10,20 @@ import (
 	"github.com/benchd-dev/benchd/receipts/store"
 )
 
+// runsOfALevel is the fewest runs that make a change a lasting one.
+const runsOfALevel = 3
+
 // A member is one series' part in an alert.
 type member struct {
 	alert int64
 	kind  receipts.AlertKind
 	// active is set if the alert still needs somebody, or is a suspect.
 	active bool
-	step   receipts.Step
+	// markedFixedAt is when a person last said that it was fixed, if that stands.
+	markedFixedAt *time.Time
+	step          receipts.Step
+	// causes are those that the step may have had.
+	causes []int64
 	// The step lies after earliest, and no later than latest.
 	earliest, latest time.Time
 	// provisional is set while the step rests on fewer runs than make a level.
@@ -32,6 +39,8 @@ type finding struct {
 	member
 	// good is the last run that is surely at the old level, and newest the series' last.
 	good, newest store.Point
+	// reached is the index of the value at which the step is complete.
+	reached int
 }
 
 // A judgement is what one series' runs mean for alerts.
@@ -39,6 +48,8 @@ type judgement struct {
 	found []finding
 	// changed holds the members that have recovered, or are no longer provisional.
 	changed []member
+	// unfixed holds the alerts that a person took for fixed, and that later runs show are not.
+	unfixed []int64
 }
 
 type judge struct {
@@ -63,7 +74,7 @@ func judgeSeries(values trace, members []member, marginPct float64, suspicious b
 			m.retracted = m.recoveredAt.Equal(m.step.At)
 			continue
 		case m.kind == receipts.AlertFailed:
-			m.noteRecovery(series.Points, ranAgain(series.Points, m.step.At))
+			m.noteRecovery(series.Points, m.ranAgain(series.Points))
 		case m.kind == receipts.AlertMemory:
 			m.noteRecovery(series.Points, j.cameBack(memory, *m))
 		default:
@@ -71,6 +82,8 @@ func judgeSeries(values trace, members []member, marginPct float64, suspicious b
 		}
 		if m.recoveredAt != nil {
 			j.changed = append(j.changed, *m)
+		} else if m.outlastsItsFix(series.Points) {
+			j.unfixed = append(j.unfixed, m.alert)
 		}
 	}
 	for i, shift := range values.Shifts {
@@ -85,11 +98,7 @@ func judgeSeries(values trace, members []member, marginPct float64, suspicious b
 			j.consider(f, memory)
 		}
 	}
-	if f, ok := beganToFail(series); ok && !slices.ContainsFunc(j.members, func(m member) bool {
-		return m.kind == receipts.AlertFailed && (m.recoveredAt == nil || m.recoveredAt.After(f.step.At))
-	}) {
-		j.found = append(j.found, f)
-	}
+	j.considerFailures(series)
 	if suspicious {
 		j.suspect(values)
 	}
@@ -99,8 +108,11 @@ func judgeSeries(values trace, members []member, marginPct float64, suspicious b
 func (t trace) finding(kind receipts.AlertKind, shift stats.Shift) finding {
 	good := t.points[min(shift.Earliest-1, shift.From)]
 	return finding{
-		member: member{kind: kind, active: true, step: t.step(shift), earliest: good.At, latest: t.points[shift.Latest].At},
-		good:   good, newest: t.points[len(t.points)-1],
+		member: member{
+			kind: kind, active: true, step: t.step(shift), earliest: good.At, latest: t.points[shift.Latest].At,
+			causes: causesAround(t.series, t.points, shift),
+		},
+		good: good, newest: t.points[len(t.points)-1], reached: shift.To,
 	}
 }
 
@@ -117,31 +129,68 @@ func (j *judge) isBack(step receipts.Step, level float64) bool {
 }
 
 func (j *judge) consider(f finding, t trace) {
-	if j.isBack(f.step, t.Levels[len(t.Levels)-1]) {
+	// If it was undone and came again, that is a later step.
+	if slices.ContainsFunc(t.Levels[f.reached:], func(level float64) bool { return j.isBack(f.step, level) }) {
 		return
 	}
+	var recoveredAt time.Time
 	covered := false
 	for i, m := range j.members {
 		if m.kind != f.kind || !j.covers(m, f) {
 			continue
 		}
+		if m.recoveredAt != nil {
+			recoveredAt = slices.MaxFunc([]time.Time{recoveredAt, *m.recoveredAt}, time.Time.Compare)
+			continue
+		}
 		covered = true
 		switch {
-		case m.recoveredAt != nil:
+		case !f.latest.After(m.earliest):
 			continue
-		case m.provisional && f.latest.After(m.earliest):
+		case m.provisional:
 			m.provisional, m.step.Before, m.step.After, m.step.DeltaPct = false, f.step.Before, f.step.After, f.step.DeltaPct
-		case m.active && (m.step.Drift || f.step.Drift) && j.goesFurther(m, f):
-			// The alert keeps up with a drift that goes on.
-			m.step.Drift, m.step.After, m.step.DeltaPct = true, f.step.After, changePct(*m.step.Before, *f.step.After)
+		case m.active && j.goesFurther(m, f):
+			// The alert keeps up with a decline that goes on.
+			m.step.Drift, m.step.After, m.step.DeltaPct = m.step.Drift || f.step.Drift, f.step.After, changePct(*m.step.Before, *f.step.After)
 		default:
 			continue
 		}
 		j.members[i], j.changed = m, append(j.changed, m)
 	}
-	if !covered {
+	switch {
+	case covered:
+	case recoveredAt.IsZero():
 		j.found = append(j.found, f)
+	default:
+		j.considerRelapse(f, t, recoveredAt)
 	}
+}
+
+// considerRelapse is for a step that stands though its alert has recovered: to
+// the search for steps, a few good runs between two slow stretches are outliers.
+func (j *judge) considerRelapse(f finding, t trace, recoveredAt time.Time) {
+	isBack := func(value float64) bool { return j.isBack(f.step, value) }
+	for at := 1; at+runsOfALevel <= len(t.values); at++ {
+		if !t.points[at].At.After(recoveredAt) || slices.ContainsFunc(t.values[at:at+runsOfALevel], isBack) {
+			continue
+		}
+		level := stats.Median(t.values[at:])
+		if isBack(level) || t.doubts(level, *f.step.Before, len(t.values)-at) {
+			continue
+		}
+		again := t.finding(f.kind, stats.Shift{From: at - 1, At: at, To: at, Earliest: at, Latest: at, Before: *f.step.Before, After: level})
+		if !slices.ContainsFunc(j.found, func(other finding) bool { return other.kind == f.kind && other.step.At.Equal(again.step.At) }) {
+			j.found = append(j.found, again)
+		}
+		return
+	}
+}
+
+// outlastsItsFix reports whether the newest runs came after a person marked the alert as fixed, and all show its step.
+func (m *member) outlastsItsFix(points []store.Point) bool {
+	return m.markedFixedAt != nil && len(points) >= runsOfALevel && !slices.ContainsFunc(points[len(points)-runsOfALevel:], func(p store.Point) bool {
+		return p.StoredAt.Before(*m.markedFixedAt) || !m.isAtNewLevel(p)
+	})
 }
 
 // goesFurther reports whether a finding ends more than the margin beyond a member's new level.
@@ -158,6 +207,8 @@ func (j *judge) covers(m member, f finding) bool {
 		return false
 	case m.recoveredAt != nil:
 		return f.step.At.Before(*m.recoveredAt)
+	case further && !m.active:
+		return false // a person's decision covers only what that person saw
 	case f.step.Drift:
 		return m.active && (overlaps || m.step.Drift) || overlaps && !further
 	case m.active && m.step.Drift && f.size() < min(m.size(), 2*max(j.marginPct, 1)):
@@ -176,29 +227,23 @@ func (j *judge) isRecovery(f finding, earlier []stats.Shift) bool {
 	})
 }
 
+// doubts reports whether noise could have set so many runs this far from a level. Noise that is not known doubts nothing.
+func (t trace) doubts(median, level float64, runs int) bool {
+	const sure = 4.5
+	return math.Abs(median-level)*math.Sqrt(float64(runs)) < sure*t.Noise*math.Sqrt(t.Persistence)*math.Abs(median)
+}
+
 // cameBack returns the first of the newest runs if these are at a step's old
 // level, beyond doubt. One run is never enough.
 func (j *judge) cameBack(t trace, m member) *time.Time {
-	const sure = 4.5
 	n := len(t.values)
 	if n < 2 || progress(m.step, t.values[n-1]) >= 0.5 || progress(m.step, t.values[n-2]) >= 0.5 {
 		return nil
 	}
-	noise := t.Noise * math.Sqrt(t.Persistence)
 	for from := n - 2; from >= 0 && t.points[from].At.After(m.step.At); from-- {
-		level := stats.Median(t.values[from:])
-		// A NaN, for noise that is not known, doubts nothing.
-		doubtful := math.Abs(level-*m.step.After)*math.Sqrt(float64(n-from)) < sure*noise*math.Abs(level)
-		if j.isBack(m.step, level) && !doubtful {
+		if level := stats.Median(t.values[from:]); j.isBack(m.step, level) && !t.doubts(level, *m.step.After, n-from) {
 			return &t.points[from].At
 		}
-	}
-	return nil
-}
-
-func ranAgain(points []store.Point, failedAt time.Time) *time.Time {
-	if n := len(points); n > 0 && points[n-1].NOK > 0 && points[n-1].At.After(failedAt) {
-		return &points[n-1].At
 	}
 	return nil
 }
@@ -221,82 +266,7 @@ func (m *member) isAtNewLevel(p store.Point) bool {
 		value = p.PeakMemGB
 	}
 	if m.kind == receipts.AlertFailed {
-		return value == nil
+		return p.NFailed > 0
 	}
 	return value != nil && progress(m.step, *value) >= 0.5
-}
-
-// beganToFail finds a cell that once ran, and none of whose newest launches did.
-func beganToFail(series store.Series) (f finding, ok bool) {
-	first := len(series.Points)
-	for first > 0 && series.Points[first-1].NOK == 0 {
-		first--
-	}
-	if first == 0 || first == len(series.Points) {
-		return f, false
-	}
-	good, bad := series.Points[first-1], series.Points[first]
-	step := stepBetween(series, good, bad)
-	step.Before, step.Worse, step.Changed = good.Value, true, receipts.ChangesBetween(good.Conditions, bad.Conditions)
-	// What only a launch that works can report is unknown now, and not changed.
-	for key, pair := range step.Changed {
-		if pair[1] == nil {
-			delete(step.Changed, key)
-		}
-	}
-	return finding{
-		member: member{kind: receipts.AlertFailed, active: true, step: step, earliest: good.At, latest: bad.At},
-		good:   good, newest: series.Points[len(series.Points)-1],
-	}, true
-}
-
-// suspect adds the newest run if it is far off the level of those before it. That
-// is no alert yet, but reason enough to measure again.
-func (j *judge) suspect(t trace) {
-	const fewestRuns, deviations = 3, 3
-	last := len(t.values) - 1
-	if last < fewestRuns || t.series.Points[len(t.series.Points)-1].Run != t.points[last].Run ||
-		len(receipts.ChangesBetween(t.points[last-1].Conditions, t.points[last].Conditions).Of(receipts.Build)) == 0 {
-		return
-	}
-	// loss is how much worse than a level a value is, as a share of that level.
-	loss := func(value, level float64) float64 {
-		if t.better == receipts.Higher {
-			return (level - value) / math.Abs(level)
-		}
-		return (value - level) / math.Abs(level)
-	}
-	if n := len(t.Shifts); n > 0 && t.Shifts[n-1].To > last-fewestRuns {
-		return
-	}
-	if math.Abs(t.values[last]-t.Levels[last]) <= math.Abs(t.Levels[last])*j.marginPct/200 {
-		return
-	}
-	// The night before may have been slow already, and then says nothing of the noise.
-	usual := t.values[:last]
-	if last > fewestRuns && loss(usual[last-1], t.Levels[last]) > loss(t.values[last], t.Levels[last])/2 {
-		usual = usual[:last-1]
-	}
-	past := stats.Analyse(usual, stats.Search{})
-	level, noise := past.Levels[len(usual)-1], past.Noise
-	if math.IsNaN(noise) {
-		noise = (slices.Max(usual) - slices.Min(usual)) / math.Abs(level) / 2
-	}
-	size := loss(t.values[last], level)
-	if !(size > j.marginPct/100 && size > deviations*noise*(1+2/float64(last))) || math.IsInf(size, 0) {
-		return
-	}
-	// The A/B must not start from a build that was slow already, only less plainly.
-	from := last - 1
-	for from > 0 && loss(t.values[from], level) > size/2 {
-		from--
-	}
-	good := from
-	for good > 0 && loss(t.values[good], level) > max(size/2-1.5*noise, 0) {
-		good--
-	}
-	f := t.finding(receipts.AlertSlower, stats.Shift{From: from, At: from + 1, To: from + 1, Earliest: good + 1, Latest: last, Before: level, After: t.values[last]})
-	if f.provisional = true; !slices.ContainsFunc(j.members, func(m member) bool { return m.kind == f.kind && j.covers(m, f) }) {
-		j.found = append(j.found, f)
-	}
 }

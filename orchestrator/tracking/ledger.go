@@ -28,11 +28,12 @@ type entry struct {
 // members reads those that pass a test on m, an alert's series, and a, the alert.
 func (c *checker) members(ctx context.Context, test string, args ...any) ([]member, error) {
 	rows, _ := c.tx.Query(ctx, `
-		select a.id, a.kind, a.state in ('suspect', 'open', 'confirmed'), m.step, m.earliest, m.latest, m.provisional, m.recovered_at,
+		select a.id, a.kind, a.state in ('suspect', 'open', 'confirmed'), case when a.state = 'fixed' then a.updated_at end,
+			m.step, m.causes, m.earliest, m.latest, m.provisional, m.recovered_at,
 			exists (select from benchd.retractions x where x.id = m.step ->> 'receipt' and x.undone_at is null)
 		from benchd_private.alert_series m join benchd_private.alerts a on a.id = m.alert_id where `+test+` order by a.id, m.latest - m.earliest, m.series`, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m member, err error) {
-		err = row.Scan(&m.alert, &m.kind, &m.active, &m.step, &m.earliest, &m.latest, &m.provisional, &m.recoveredAt, &m.retracted)
+		err = row.Scan(&m.alert, &m.kind, &m.active, &m.markedFixedAt, &m.step, &m.causes, &m.earliest, &m.latest, &m.provisional, &m.recoveredAt, &m.retracted)
 		return m, err
 	})
 }
@@ -98,9 +99,10 @@ func (c *checker) saveMembers(ctx context.Context, members []member) error {
 	var batch pgx.Batch
 	for _, m := range members {
 		batch.Queue(`
-			insert into benchd_private.alert_series (alert_id, series, step, earliest, latest, provisional, recovered_at) values ($1, $2, $3, $4, $5, $6, $7)
+			insert into benchd_private.alert_series (alert_id, series, step, earliest, latest, provisional, recovered_at, causes)
+			values ($1, $2, $3, $4, $5, $6, $7, coalesce($8::bigint[], '{}'))
 			on conflict (alert_id, series) do update set step = $3, provisional = $6, recovered_at = $7`,
-			m.alert, m.step.Series, m.step, m.earliest, m.latest, m.provisional, m.recoveredAt)
+			m.alert, m.step.Series, m.step, m.earliest, m.latest, m.provisional, m.recoveredAt, m.causes)
 	}
 	return c.tx.SendBatch(ctx, &batch).Close()
 }

@@ -42,7 +42,7 @@ func Notify(ctx context.Context, db *store.Store, hooks []webhook.Hook) (tried [
 		_, err := db.Pool().Exec(ctx, `
 			insert into benchd_private.deliveries (alert_id, channel)
 			select a.id, $1 from benchd_private.alerts a
-			where a.state in ('open', 'confirmed') and a.kind <> 'faster' and a.updated_at > now() - $2::interval
+			where a.state in ('open', 'confirmed') and a.updated_at > now() - $2::interval
 				and (a.awaits is null or a.raised_at < now() - $3::interval)
 				and not (a.blame is not distinct from 'machine' and a.changed = '{}'
 					and not exists (select from benchd_private.alert_series m where m.alert_id = a.id and not m.provisional))

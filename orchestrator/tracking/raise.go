@@ -3,8 +3,8 @@ package tracking
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
 
@@ -53,6 +53,20 @@ func (c *checker) update(ctx context.Context, changed []member) error {
 	return nil
 }
 
+// reopen takes back a person's word that these alerts were fixed, and has them sent again.
+func (c *checker) reopen(ctx context.Context, ids []int64) error {
+	for _, id := range lo.Uniq(ids) {
+		e := &entry{Alert: receipts.Alert{ID: id, State: stateSuspect}}
+		if err := c.setState(ctx, e, receipts.AlertOpen, fmt.Sprintf("it is still there, %d runs after it was marked as fixed", runsOfALevel)); err != nil {
+			return err
+		}
+		if _, err := c.tx.Exec(ctx, `delete from benchd_private.deliveries where alert_id = $1`, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // A group is the series that stepped together.
 type group struct {
 	// anchor is the member whose place in time is best known.
@@ -64,13 +78,15 @@ type group struct {
 }
 
 // raise gives each finding to the alert that it belongs with, or to a new one.
+// None joins an alert that has been closed, where nobody would see it.
 func (c *checker) raise(ctx context.Context, found []finding) error {
 	if len(found) == 0 {
 		return nil
 	}
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(a.span(), b.span()) })
 	oldest := slices.MinFunc(found, func(a, b finding) int { return a.earliest.Compare(b.earliest) }).earliest
-	members, err := c.members(ctx, `a.state <> 'fixed' and a.id in (select alert_id from benchd_private.alert_series where latest >= $1 and recovered_at is null)`, oldest)
+	members, err := c.members(ctx, `(a.state in ('suspect', 'open', 'confirmed') or a.kind = 'faster' and not (m.step ? 'guessed'))
+		and a.id in (select alert_id from benchd_private.alert_series where latest >= $1 and recovered_at is null)`, oldest)
 	if err != nil {
 		return err
 	}
@@ -98,26 +114,6 @@ func (c *checker) raise(ctx context.Context, found []finding) error {
 }
 
 func (m member) span() time.Duration { return m.latest.Sub(m.earliest) }
-
-func placeOf(conditions receipts.Conditions) string {
-	return cmp.Or(conditions["host"], conditions["pool"])
-}
-
-// together reports whether two steps may have one cause: they are of one kind
-// and time, and on different hosts only if the same things changed on both.
-func together(a, b member) bool {
-	if a.kind != b.kind || a.step.Drift != b.step.Drift {
-		return false
-	}
-	// Runs take time, so the steps of consecutive nights overlap a little.
-	overlap := min(a.span(), b.span(), a.latest.Sub(b.earliest), b.latest.Sub(a.earliest))
-	if overlap < min(a.span(), b.span())/2 {
-		return false
-	}
-	return placeOf(a.step.Conditions) == placeOf(b.step.Conditions) ||
-		reflect.DeepEqual(a.step.Changed.Of(receipts.Environment), b.step.Changed.Of(receipts.Environment)) &&
-			(len(a.step.Changed.Of(receipts.Build)) == 0) == (len(b.step.Changed.Of(receipts.Build)) == 0)
-}
 
 func (c *checker) raiseGroup(ctx context.Context, g *group) (err error) {
 	if len(g.added) == 0 {
@@ -147,7 +143,7 @@ func (c *checker) raiseGroup(ctx context.Context, g *group) (err error) {
 	}
 	switch {
 	case e.State != stateSuspect || !lasting:
-	case e.Kind == receipts.AlertFaster:
+	case e.Kind == receipts.AlertFaster && !g.anchor.step.Guessed:
 		err = c.setState(ctx, e, receipts.AlertAccepted, "")
 	default:
 		err = c.setState(ctx, e, receipts.AlertOpen, "")

@@ -1,6 +1,7 @@
 package tracking
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 const (
@@ -33,6 +35,8 @@ const unnamed = "(imported)"
 type pulse struct {
 	last, overdue time.Time
 	expectation   string
+	// misdated is set if its newest run counts in no series, for being dated in the future.
+	misdated bool
 }
 
 // checkSilence raises an alert for each source that is overdue, and closes those of the sources that are back.
@@ -42,6 +46,9 @@ func (c *checker) checkSilence(ctx context.Context) error {
 		return err
 	}
 	c.schedules(pulses)
+	if err := c.wrongClocks(ctx, pulses); err != nil {
+		return err
+	}
 	rows, _ := c.tx.Query(ctx, `
 		select id, coalesce(sweep, ''), coalesce(host, ''), at, state in ('open', 'confirmed') from benchd_private.alerts
 		where kind = 'silent' and (state in ('open', 'confirmed') or at > $1)`, c.now.Add(-2*mostSilence))
@@ -70,7 +77,7 @@ func (c *checker) checkSilence(ctx context.Context) error {
 	}
 	for from, p := range pulses {
 		// A silent host speaks for its sweeps.
-		if raised[from] || !isSilent(p) || c.now.Sub(p.last) > mostSilence || from.sweep != "" && isSilent(pulses[source{host: from.host}]) {
+		if raised[from] || !isSilent(p) || c.now.Sub(p.last) > mostSilence && !p.misdated || from.sweep != "" && isSilent(pulses[source{host: from.host}]) {
 			continue
 		}
 		if err := c.raiseSilence(ctx, from, p); err != nil {
@@ -97,6 +104,9 @@ func (c *checker) raiseSilence(ctx context.Context, from source, p pulse) error 
 		subject += " on " + from.host
 	}
 	e.Summary = fmt.Sprintf("%s has been silent since %s, though %s", subject, p.last.UTC().Format("2006-01-02 15:04 UTC"), p.expectation)
+	if p.misdated {
+		e.Summary, e.Command = subject+" has runs that are dated in the future, and count in no series; set the clock of its host", []string{"benchd", "runs"}
+	}
 	if err := c.create(ctx, e); err != nil {
 		return err
 	}
@@ -112,7 +122,7 @@ func (c *checker) rhythms(ctx context.Context, pulses map[source]pulse) error {
 		select coalesce(runs.sweep, $2), coalesce(pool, runs.host, ''), (array_agg(start order by start desc))[:30], (array_agg(newest order by start desc))[1]
 		from (
 			select sweep, host, (array_agg(started_at order by started_at desc))[:30] as starts, (array_agg(run order by started_at desc))[1] as newest
-			from benchd.runs where run_kind <> 'ab' and started_at > $1 group by 1, 2) runs
+			from benchd.runs where run_kind <> 'ab' and started_at > $1 and started_at < now() + interval '10 minutes' group by 1, 2) runs
 		left join lateral (select conditions ->> 'pool' as pool from benchd.receipts where run = runs.newest limit 1) w on true,
 		unnest(starts) start group by 1, 2`, c.now.Add(-3*mostSilence), unnamed)
 	sources, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct {
@@ -138,6 +148,16 @@ func (c *checker) rhythms(ctx context.Context, pulses map[source]pulse) error {
 		pulses[source{s.Sweep, s.Host}] = p
 	}
 	return nil
+}
+
+// wrongClocks makes a sweep overdue at once if the run that it stored last is dated in the future.
+func (c *checker) wrongClocks(ctx context.Context, pulses map[source]pulse) error {
+	runs, err := store.LastRunsThatAreMisdated(ctx, c.tx, c.now.Add(-mostSilence))
+	for _, run := range runs {
+		from := source{cmp.Or(run.Sweep, unnamed), run.Host}
+		pulses[from] = pulse{last: cmp.Or(pulses[from].last, run.StoredAt.Add(-mostSilence)), overdue: run.StoredAt.Add(-time.Second), misdated: true}
+	}
+	return err
 }
 
 // rhythmOf returns the usual and the longest time between starts, which are
@@ -175,7 +195,7 @@ func (c *checker) schedules(pulses map[source]pulse) {
 		if s == nil || s.Schedule == nil || s.Alerts.Off || s.Pool != "" {
 			continue
 		}
-		pulses[source{host: offer.Host}] = pulse{offer.LastHeartbeat, offer.LastHeartbeat.Add(leastSilence), "it has sweeps on a schedule"}
+		pulses[source{host: offer.Host}] = pulse{last: offer.LastHeartbeat, overdue: offer.LastHeartbeat.Add(leastSilence), expectation: "it has sweeps on a schedule"}
 		p := pulse{last: pulses[source{offer.Sweep, offer.Host}].last, expectation: "its schedule is " + s.Schedule.Text}
 		if offer.ServingSince != nil && !offer.Running {
 			if p.last.IsZero() {

@@ -3,6 +3,7 @@
 package tracking
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -20,8 +21,11 @@ const leastMemoryStepGB = 1.0 / 64
 // Steps returns the steps of every series that has a matching receipt, newest first.
 func Steps(ctx context.Context, db *store.Store, selector receipts.Selector, marginPct float64) ([]receipts.Step, error) {
 	steps := []receipts.Step{}
-	err := db.EachSeries(ctx, selector, func(series store.Series) error {
-		steps = append(steps, StepsOf(series, marginPct)...)
+	err := db.EachSeries(ctx, selector, func(some []store.Series) error {
+		search := stats.Search{MarginPct: marginPct}
+		for _, values := range valueTraces(some, slices.Repeat([]stats.Search{search}, len(some))) {
+			steps = append(steps, stepsOf(values, search)...)
+		}
 		return nil
 	})
 	slices.SortStableFunc(steps, func(a, b receipts.Step) int { return b.At.Compare(a.At) })
@@ -29,9 +33,14 @@ func Steps(ctx context.Context, db *store.Store, selector receipts.Selector, mar
 }
 
 // StepsOf returns the steps in a series' value and in its memory, oldest first.
-func StepsOf(series store.Series, marginPct float64) (steps []receipts.Step) {
+// They are those that it shows by itself, without the help of the other series.
+func StepsOf(series store.Series, marginPct float64) []receipts.Step {
 	search := stats.Search{MarginPct: marginPct}
-	for _, t := range []trace{valueTrace(series, search), memoryTrace(series, search)} {
+	return stepsOf(valueTrace(series, search), search)
+}
+
+func stepsOf(values trace, search stats.Search) (steps []receipts.Step) {
+	for _, t := range []trace{values, memoryTrace(values.series, search)} {
 		for _, shift := range t.Shifts {
 			steps = append(steps, t.step(shift))
 		}
@@ -75,15 +84,25 @@ type trace struct {
 
 // valueTraces analyses series that were read together, each with its own search.
 func valueTraces(all []store.Series, searches []stats.Search) []trace {
-	traces := make([]trace, len(all))
+	traces, inputs := make([]trace, len(all)), make([]stats.Series, len(all))
 	for i, series := range all {
-		traces[i] = valueTrace(series, searches[i])
+		t := trace{series: series, metric: series.Metric, better: series.Better}.of(func(p store.Point) *float64 { return p.Value })
+		traces[i], inputs[i] = t, stats.Series{Values: t.values, Runs: make([]string, len(t.points)), Search: t.withOdds(searches[i])}
+		for at, point := range t.points {
+			// A new commit is one event, on whichever host and in whichever run it is measured.
+			if inputs[i].Runs[at] = point.Run; at > 0 && point.Conditions["commit"] != t.points[at-1].Conditions["commit"] {
+				inputs[i].Runs[at] = cmp.Or(point.Conditions["commit"], point.Run)
+			}
+		}
+	}
+	for i, history := range stats.AnalyseTogether(inputs) {
+		traces[i].History = history
 	}
 	return traces
 }
 
 func valueTrace(series store.Series, search stats.Search) trace {
-	return trace{series: series, metric: series.Metric, better: series.Better}.of(func(p store.Point) *float64 { return p.Value }, search)
+	return valueTraces([]store.Series{series}, []stats.Search{search})[0]
 }
 
 func memoryTrace(series store.Series, search stats.Search) trace {
@@ -91,12 +110,13 @@ func memoryTrace(series store.Series, search stats.Search) trace {
 	if series.Metric == receipts.PeakMemory {
 		return t
 	}
-	t = t.of(func(p store.Point) *float64 { return p.PeakMemGB }, search)
+	t = t.of(func(p store.Point) *float64 { return p.PeakMemGB })
+	t.History = stats.Analyse(t.values, t.withOdds(search))
 	t.Shifts = slices.DeleteFunc(t.Shifts, func(shift stats.Shift) bool { return math.Abs(shift.After-shift.Before) < leastMemoryStepGB })
 	return t
 }
 
-func (t trace) of(quantity func(store.Point) *float64, search stats.Search) trace {
+func (t trace) of(quantity func(store.Point) *float64) trace {
 	lacksIt := func(p store.Point) bool { return quantity(p) == nil }
 	if t.points = t.series.Points; slices.ContainsFunc(t.points, lacksIt) {
 		t.points = slices.DeleteFunc(slices.Clone(t.points), lacksIt)
@@ -104,9 +124,12 @@ func (t trace) of(quantity func(store.Point) *float64, search stats.Search) trac
 	for _, point := range t.points {
 		t.values = append(t.values, *quantity(point))
 	}
-	search.Odds = func() []float64 { return oddsOf(t.points) }
-	t.History = stats.Analyse(t.values, search)
 	return t
+}
+
+func (t trace) withOdds(search stats.Search) stats.Search {
+	search.Odds = func() []float64 { return oddsOf(t.points) }
+	return search
 }
 
 // oddsOf favours the runs at which something changed, and the more so the rarer
@@ -140,7 +163,7 @@ func (t trace) step(shift stats.Shift) receipts.Step {
 	step := stepBetween(t.series, t.points[shift.From], t.points[shift.At])
 	step.Metric, step.Better, step.Before, step.After, step.Drift = t.metric, t.better, &shift.Before, &shift.After, shift.Drift
 	step.Changed = receipts.ChangesBetween(t.points[shift.From].Conditions, t.points[shift.To].Conditions)
-	step.DeltaPct = changePct(shift.Before, shift.After)
+	step.DeltaPct, step.Guessed = changePct(shift.Before, shift.After), step.Guessed && t.metric == t.series.Metric
 	step.Worse = (shift.After > shift.Before) != (t.better == receipts.Higher)
 	return step
 }
@@ -156,6 +179,6 @@ func changePct(before, after float64) *float64 {
 func stepBetween(series store.Series, before, after store.Point) receipts.Step {
 	return receipts.Step{
 		Series: series.ID, Conditions: series.Conditions.With(after.Conditions), Metric: series.Metric, Better: series.Better,
-		At: after.At, BeforeAt: before.At, Run: after.Run, Receipt: after.Receipt, BeforeRun: before.Run,
+		At: after.At, BeforeAt: before.At, Run: after.Run, Receipt: after.Receipt, BeforeRun: before.Run, Guessed: series.Guessed,
 	}
 }

@@ -23,16 +23,24 @@ func AlertSummary(alert receipts.Alert, reason string) string {
 	}
 	verb := map[bool]string{false: " is ", true: " has drifted "}[step.Drift]
 	summary := seriesName(step)
-	switch alert.Kind {
-	case receipts.AlertFailed:
+	switch {
+	case step.Missing:
+		summary += " has stopped appearing"
+	case alert.Kind == receipts.AlertFailed:
 		summary += " began to fail"
+		if step.NFailed < step.NLaunches {
+			summary += fmt.Sprintf(" in %d of %d launches", step.NFailed, step.NLaunches)
+		}
 		if reason != "" {
 			summary += " (" + cutTo(reason, 200) + ")"
 		}
-	case receipts.AlertMemory:
+	case alert.Kind == receipts.AlertMemory:
 		summary += fmt.Sprintf(" takes more memory %s (%s GB, from %s)", size, Number(step.After), Number(step.Before))
 	default:
 		summary += verb + string(alert.Kind) + " " + size
+	}
+	if step.Guessed {
+		summary += " (" + guessOf(step) + ")"
 	}
 	if more := len(alert.Steps) - 1; more > 0 {
 		summary += fmt.Sprintf(", along with %d more series", more)
@@ -77,11 +85,13 @@ func cause(alert receipts.Alert) string {
 	return "what changed: " + changed
 }
 
+func isImprovement(a receipts.Alert) bool { return a.Kind == receipts.AlertFaster && !a.State.Active() }
+
 func alertsHeadline(alerts []receipts.Alert) string {
 	var parts []string
 	active := 0
 	for _, state := range receipts.AlertStates() {
-		count := len(slices.DeleteFunc(slices.Clone(alerts), func(a receipts.Alert) bool { return a.State != state || a.Kind == receipts.AlertFaster }))
+		count := len(slices.DeleteFunc(slices.Clone(alerts), func(a receipts.Alert) bool { return a.State != state || isImprovement(a) }))
 		if count > 0 {
 			parts = append(parts, fmt.Sprint(count, " ", state))
 		}
@@ -89,7 +99,7 @@ func alertsHeadline(alerts []receipts.Alert) string {
 			active += count
 		}
 	}
-	if better := len(slices.DeleteFunc(slices.Clone(alerts), func(a receipts.Alert) bool { return a.Kind != receipts.AlertFaster })); better > 0 {
+	if better := lo.CountBy(alerts, isImprovement); better > 0 {
 		parts = append(parts, Count(better, "improvement"))
 	}
 	headline := cmp.Or(map[int]string{0: "no alert needs attention", 1: "1 alert needs attention"}[active], fmt.Sprint(active, " alerts need attention"))

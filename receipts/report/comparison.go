@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,6 +78,9 @@ func Comparisons(question Question, rows []receipts.Comparison) Report {
 		}
 	}
 	report.Warnings, report.Notes = warnings.list(len(names)), notes.list(len(names))
+	if !question.Self {
+		report.Notes = append(report.Notes, coverage(rows)...)
+	}
 	if len(settling) > 0 {
 		report.Listings = append(report.Listings, Listing{"To settle it:", strings.Join(settling, "\n")})
 	}
@@ -104,7 +108,7 @@ func headline(question Question, rows []receipts.Comparison) string {
 		count := len(slices.DeleteFunc(slices.Clone(rows), func(row receipts.Comparison) bool { return row.Verdict != verdict }))
 		switch {
 		case count == 0:
-		case len(rows) == 1 && (verdict == receipts.Faster || verdict == receipts.Slower):
+		case len(rows) == 1 && rows[0].DeltaPct != nil && (verdict == receipts.Faster || verdict == receipts.Slower):
 			parts = append(parts, fmt.Sprintf("%s (%+.1f%%)", verdict, *rows[0].DeltaPct))
 		case len(rows) == 1:
 			parts = append(parts, string(verdict))
@@ -118,7 +122,30 @@ func headline(question Question, rows []receipts.Comparison) string {
 			parts = append(parts, fmt.Sprintf("%s in %d", verdict, count))
 		}
 	}
+	// A row that is not failed may still rest on only some of its launches.
+	if slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Verdict != receipts.CandidateFailed && hasFailures(row) }) {
+		parts = append(parts, "but some launches failed")
+	}
 	return subject + ": " + cmp.Or(strings.Join(parts, ", "), "nothing was measured")
+}
+
+var failureWarning = regexp.MustCompile(`^\d+ of the (base|candidate)'s .*launches did not (count|print)`)
+
+func hasFailures(row receipts.Comparison) bool {
+	return row.Base != nil && row.Candidate != nil && slices.ContainsFunc(row.Warnings, failureWarning.MatchString)
+}
+
+// coverage says how rare a stall or a crash could have gone unseen by the rows that ab let pass.
+func coverage(rows []receipts.Comparison) []string {
+	same := lo.Filter(rows, func(row receipts.Comparison, _ int) bool {
+		return (row.Verdict == receipts.Same || row.Verdict == receipts.Faster) && lo.FromPtr(row.Method) == receipts.Sequential
+	})
+	if len(same) == 0 {
+		return nil
+	}
+	rounds := slices.Min(mapped(same, func(row receipts.Comparison) int { return row.NCandidate }))
+	return []string{fmt.Sprintf("%s is about the typical launch: %d rounds could miss a stall or a crash in up to %.2g%% of launches; --min-rounds looks longer",
+		same[0].Verdict, rounds, math.Ceil(100*(1-math.Pow(0.05, 1/float64(rounds)))))}
 }
 
 // reach is the smallest change, in percent, that a row's interval would have set apart from none.
@@ -246,7 +273,7 @@ func evidence(rows []receipts.Comparison) (parts []string) {
 	leftOut := 0
 	for _, row := range rows {
 		methods = append(methods, map[receipts.Method]string{
-			receipts.Sequential: "interleaved pairs", receipts.PairedRounds: "interleaved rounds",
+			receipts.Sequential: "interleaved launches", receipts.PairedRounds: "interleaved rounds",
 			receipts.RunsOfSides: "noise from repeated runs", receipts.History: "noise from the series' history",
 		}[lo.FromPtr(row.Method)])
 		runs = append(runs, lo.FromPtr(row.BaseRun), lo.FromPtr(row.CandidateRun))

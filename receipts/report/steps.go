@@ -54,7 +54,12 @@ func Steps(steps []receipts.Step, marginPct float64, since time.Time) Report {
 		report.Headline = fmt.Sprintf("%s %s: %d for the worse, %d for the better", Count(len(steps), "step"), margin, worse, len(steps)-worse)
 		report.Table, report.Context = stepTable(steps), contextOf(receipts.Shared(mapped(steps, seriesOf)...))
 	}
+	report.Warnings = lo.Uniq(lo.FilterMap(steps, func(step receipts.Step, _ int) (string, bool) { return guessOf(step), step.Guessed }))
 	return report
+}
+
+func guessOf(step receipts.Step) string {
+	return "a higher " + step.Metric + " is taken to be better, though nobody has said so"
 }
 
 func seriesOf(step receipts.Step) receipts.Conditions {
@@ -92,6 +97,8 @@ func direction(step receipts.Step) string {
 		words = map[bool]string{true: "more memory", false: "less memory"}
 	}
 	switch {
+	case step.Missing:
+		return "missing"
 	case step.After == nil:
 		return "failing"
 	case step.Drift:

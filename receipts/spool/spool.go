@@ -236,7 +236,7 @@ func (s *Spool) Flush(ctx context.Context) (landed int, err error) {
 	return landed, err
 }
 
-var errSilent = errors.New("Postgres does not answer")
+var errSilent = errors.New("the database does not answer")
 
 // flushFile adds to refused the run of a batch that does not land.
 func (s *Spool) flushFile(ctx context.Context, path string, refused map[string]bool) (int, error) {

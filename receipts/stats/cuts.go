@@ -152,7 +152,7 @@ func (s *sample) placed(cuts []int, odds []float64) []move {
 // places that are about as good, to be right. Nearness counts the outliers too,
 // so it takes the index of the value before each place, and of the last.
 func bestGuess(cumulative []float64, index []int) (best int) {
-	const near, worthOfExact = 5, 0.15
+	const worthOfExact = 0.15
 	between := func(first, last int) float64 {
 		if first == 0 {
 			return cumulative[last]

@@ -3,9 +3,9 @@ package stats
 import "math"
 
 const (
-	// shortestRamp keeps a step that took a few runs from being called a drift.
-	shortestRamp = 8
-	// rampKnots is how many places are tried for each end of a ramp.
+	// shortestRamp keeps a step with one odd run before it from being called a drift.
+	shortestRamp = 3
+	// rampKnots is how many places are tried at first for each end of a ramp.
 	rampKnots = 24
 	// rampHandicap is how much better than a single step a ramp has to fit, in
 	// units of the noise's variance.
@@ -40,7 +40,7 @@ func (s *sample) withRamps(steps []move, penalty float64, noise noise, counts fu
 			if !counts(steps[first].before, steps[last].after) {
 				handicap = min(handicap, 0)
 			}
-			if ramp, explained := s.bestRamp(from, to); explained > stairs+variance*handicap {
+			if ramp, explained := s.bestRamp(from, to); ramp.to-ramp.from >= shortestRamp && explained > stairs+variance*handicap {
 				for i := from; i < to; i++ {
 					levels[i] = ramp.before + (ramp.after-ramp.before)*share(i, ramp.from, ramp.to)
 				}
@@ -68,26 +68,38 @@ func (s *sample) bestRamp(from, to int) (best move, explained float64) {
 		sums[i-from+1] = [3]float64{sum[0] + w*x, sum[1] + w*x*x, sum[2] + w*x*s.values[i]}
 	}
 	weight, mean := s.weightBefore[to]-s.weightBefore[from], s.mean(from, to)
-	knot := func(k int) int { return from + k*(to-1-from)/rampKnots }
 	explained = math.Inf(-1)
+	try := func(start, end int) {
+		if start >= end {
+			return
+		}
+		origin, length, low, high := float64(start-from), float64(end-start), sums[start-from], sums[end-from]
+		on, past := s.weightBefore[end]-s.weightBefore[start], s.weightBefore[to]-s.weightBefore[end]
+		shares := (high[0]-low[0]-origin*on)/length + past
+		squares := (high[1]-low[1]-2*origin*(high[0]-low[0])+origin*origin*on)/(length*length) + past
+		products := (high[2]-low[2]-origin*(s.sumBefore[end]-s.sumBefore[start]))/length + s.sumBefore[to] - s.sumBefore[end]
+		covariance := products - shares*mean
+		height := covariance / (squares - shares*shares/weight)
+		if fit := s.explained(from, to) + height*covariance; fit > explained {
+			before := mean - height*shares/weight
+			best = move{from: start, at: start + 1, to: end, earliest: start + 1, latest: end, before: before, after: before + height, drift: true}
+			explained = fit
+		}
+	}
+	knot := func(k int) int { return from + k*(to-1-from)/rampKnots }
 	for a := range rampKnots {
 		for b := a + 1; b <= rampKnots; b++ {
-			start, end := knot(a), knot(b)
-			if end-start < shortestRamp {
-				continue
-			}
-			origin, length, low, high := float64(start-from), float64(end-start), sums[start-from], sums[end-from]
-			on, past := s.weightBefore[end]-s.weightBefore[start], s.weightBefore[to]-s.weightBefore[end]
-			shares := (high[0]-low[0]-origin*on)/length + past
-			squares := (high[1]-low[1]-2*origin*(high[0]-low[0])+origin*origin*on)/(length*length) + past
-			products := (high[2]-low[2]-origin*(s.sumBefore[end]-s.sumBefore[start]))/length + s.sumBefore[to] - s.sumBefore[end]
-			covariance := products - shares*mean
-			height := covariance / (squares - shares*shares/weight)
-			if fit := s.explained(from, to) + height*covariance; fit > explained {
-				before := mean - height*shares/weight
-				best = move{from: start, at: start + 1, to: end, earliest: start + 1, latest: end, before: before, after: before + height, drift: true}
-				explained = fit
-			}
+			try(knot(a), knot(b))
+		}
+	}
+	// A steep ramp lies between the knots, so each end is then moved while that helps.
+	for last := math.Inf(-1); explained > last; {
+		last = explained
+		for start, end := from, best.to; start < end; start++ {
+			try(start, end)
+		}
+		for start, end := best.from, best.from+1; end < to; end++ {
+			try(start, end)
 		}
 	}
 	return best, explained

@@ -18,6 +18,12 @@ type Search struct {
 	Odds func() []float64
 }
 
+// counts reports whether a change of level is past the margin.
+func (s Search) counts(before, after float64) bool {
+	// The factor keeps rounding from carrying a change of exactly the margin past it.
+	return math.Abs(after-before) > math.Abs(before)*s.MarginPct/100*(1+1e-9)
+}
+
 // A Shift is a lasting change of level. Its places are indexes of values.
 type Shift struct {
 	// From is the last value at the old level, and At the first at the new one.
@@ -69,17 +75,14 @@ func Analyse(values []float64, search Search) History {
 	if search.Repeated {
 		penalty += 8
 	}
-	cuts := s.bestCuts(s.candidateCuts(), penalty)
+	cuts := s.withoutStreaks(s.bestCuts(s.candidateCuts(), penalty), scaled, penalty, search.Repeated)
 	var odds []float64
 	if len(cuts) > 0 && search.Odds != nil {
 		odds = search.Odds()
 	}
 	moves := s.placed(cuts, odds)
 	noise := s.noiseAround(s.levelsOf(cutsOf(moves)))
-	counts := func(before, after float64) bool {
-		// The factor keeps rounding from carrying a change of exactly the margin past it.
-		return math.Abs(unscale(after)-unscale(before)) > math.Abs(unscale(before))*search.MarginPct/100*(1+1e-9)
-	}
+	counts := func(before, after float64) bool { return search.counts(unscale(before), unscale(after)) }
 	moves, levels := s.withRamps(moves, penalty, noise, counts)
 	noise = s.noiseAround(levels)
 

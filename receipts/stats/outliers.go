@@ -38,10 +38,17 @@ func withoutOutliers(all []float64) *sample {
 		width := min(4*shortest-7, len(index))
 		window := make([]float64, width)
 		for at, i := range index {
-			for j, neighbour := range index[min(max(0, at-width/2), len(index)-width):][:width] {
+			first := min(max(0, at-width/2), len(index)-width)
+			for j, neighbour := range index[first:][:width] {
 				window[j] = all[neighbour]
 			}
-			if slices.Sort(window); math.Abs(all[i]-window[width/2]) <= limit*scales[i] {
+			// At either end the neighbours lie to one side, and their median lags behind a decline.
+			lag := 0.0
+			if offset := at - first - width/2; offset != 0 {
+				lag = slopeOf(window) * float64(offset)
+			}
+			slices.Sort(window)
+			if off := all[i] - window[width/2]; min(0, lag)-limit*scales[i] <= off && off <= max(0, lag)+limit*scales[i] {
 				kept = append(kept, i)
 			}
 		}
@@ -67,6 +74,16 @@ func withoutOutliers(all []float64) *sample {
 		s.weightBefore[at+1], s.sumBefore[at+1] = s.weightBefore[at]+weight, s.sumBefore[at]+weight*all[i]
 	}
 	return s
+}
+
+// slopeOf is a change from one value to the next that most of them reach, or 0.
+func slopeOf(values []float64) float64 {
+	changes := make([]float64, len(values)-1)
+	for i := range changes {
+		changes[i] = values[i+1] - values[i]
+	}
+	slices.Sort(changes)
+	return max(changes[(len(changes)-1)/2], 0) + min(changes[len(changes)/2], 0)
 }
 
 // medianDistance is that between two independent standard normal values.

@@ -13,12 +13,12 @@ type Interval struct{ Low, High float64 }
 // Bounded reports whether both ends are finite.
 func (i Interval) Bounded() bool { return !math.IsInf(i.Low, 0) && !math.IsInf(i.High, 0) }
 
-// fewestPairs is how many it takes to have any idea of the noise.
-const fewestPairs = 4
+// fewestValues is how many it takes to have any idea of the noise.
+const fewestValues = 4
 
 // effectPrecision sets the t bettor's prior: it expects changes of about
-// 1/sqrt(effectPrecision) standard deviations of a pair.
-const effectPrecision = 0.2
+// 1/sqrt(effectPrecision) standard deviations of a difference.
+const effectPrecision = 0.5
 
 // signBets are the chances of a pair falling on one side that the sign bettor tries.
 var signBets = []float64{0.7, 0.8, 0.9, 1}
@@ -36,7 +36,8 @@ var signBets = []float64{0.7, 0.8, 0.9, 1}
 func Change(differences []float64, alpha float64) Interval {
 	sorted := slices.Sorted(slices.Values(differences))
 	n := len(sorted)
-	if n < fewestPairs {
+	// Noise of one fixed size looks like none while all its coins have fallen alike.
+	if n < fewestValues || math.Ldexp(1, 1-n) > alpha {
 		return Interval{math.Inf(-1), math.Inf(1)}
 	}
 	mean, variance := moments(sorted)

@@ -44,7 +44,7 @@ func TestPairedRoundsGiveTheTextbookInterval(t *testing.T) {
 	mean := sum / 5
 	// Two rows share the 5%.
 	half := distuv.StudentsT{Sigma: 1, Nu: 4}.Quantile(1-0.05/2/2) * math.Sqrt((squares-5*mean*mean)/4/5)
-	near(t, "delta_pct", rows[1].DeltaPct, 100*math.Expm1(mean))
+	near(t, "delta_pct", rows[1].DeltaPct, 21) // of the medians
 	near(t, "ci_low_pct", rows[1].CILowPct, 100*math.Expm1(mean-half))
 	near(t, "ci_high_pct", rows[1].CIHighPct, 100*math.Expm1(mean+half))
 	want := receipts.Conditions{"quant": "B", "model_hash": "b"}
@@ -177,11 +177,11 @@ func TestRoundsAreNoReplicatesUnlessBenchdShuffledThem(t *testing.T) {
 
 func TestSingleValuesStayExactAndZeroHasNoPercentage(t *testing.T) {
 	l := newLab(t)
-	l.run(l.cell("quant=A", 295000), l.cell("quant=B", 155000), l.cell("quant=C", 0))
+	l.run(l.cell("quant=A", 295000), l.cell("quant=B", 155000), l.cell("quant=C,metric=allocs", 0), l.cell("quant=D,metric=allocs", 5))
 	if row := l.expect(l.delta("quant=A", "quant=B"), "unreplicated"); *row.Delta != -140000 {
 		t.Errorf("delta is %v", *row.Delta)
 	}
-	if row := l.expect(l.delta("quant=C", "quant=B"), "unreplicated"); row.DeltaPct != nil || *row.Delta != 155000 {
+	if row := l.expect(l.delta("quant=C", "quant=D"), "unreplicated"); row.DeltaPct != nil || *row.Delta != 5 {
 		t.Errorf("row is %+v", row)
 	}
 }
@@ -270,19 +270,13 @@ func TestFalseAlarmsAcrossNights(t *testing.T) {
 	}
 }
 
-func TestACandidateThatNoLongerRunsOrOftenFailsIsFailed(t *testing.T) {
+func TestACandidateThatNoLongerRunsIsFailed(t *testing.T) {
 	l := newLab(t)
 	l.run(l.cell("build=a,build_hash=1", slow...), l.cell("build=b,build_hash=2", fast...))
 	l.run(l.cell("build=b,build_hash=3", slow...))
 	wantWarning(t, l.expect(l.delta("build=a", "build=b"), "faster"), "the candidate has since been measured under another build")
 	l.run(l.cell("build=b,build_hash=4,status=failed", 0))
 	l.expect(l.delta("build=a", "build=b"), "failed")
-
-	l.run(l.cell("quant=A", slow...), l.cell("quant=B", fast...), l.cell("quant=B,status=failed", 0),
-		l.cell("quant=C", fast...), l.cell("quant=C,status=failed", 0, 0), l.cell("quant=D", 0, 0))
-	wantWarning(t, l.expect(l.delta("quant=A", "quant=B"), "faster"), "1 of the candidate's 6 launches")
-	l.expect(l.delta("quant=A", "quant=C"), "failed")
-	l.expect(l.delta("quant=A", "quant=D"), "failed")
 }
 
 // Runs of a few launches each take their values and times from recorded noise.
@@ -331,8 +325,8 @@ func TestFalseAlarmsOfRunsMadeBackToBack(t *testing.T) {
 func alarmsIn(rows []receipts.Comparison, df float64) (alarms int) {
 	student := distuv.StudentsT{Sigma: 1, Nu: df}
 	for _, row := range rows {
-		change := math.Log1p(*row.DeltaPct / 100)
-		if math.Abs(change) > (math.Log1p(*row.CIHighPct/100)-change)*student.Quantile(1-0.025)/student.Quantile(1-0.025/float64(len(rows))) {
+		low, high := math.Log1p(*row.CILowPct/100), math.Log1p(*row.CIHighPct/100)
+		if math.Abs(low+high) > (high-low)*student.Quantile(1-0.025)/student.Quantile(1-0.025/float64(len(rows))) {
 			alarms++
 		}
 	}

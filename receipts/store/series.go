@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -21,13 +22,16 @@ type Series struct {
 	// Conditions are those of the workload and the machine.
 	Conditions receipts.Conditions
 	Metric     string
-	Better     receipts.Direction
-	Lane       string
+	// Better is corrected where it was stored as a wrong guess. Guessed is set if it still is a guess.
+	Better  receipts.Direction
+	Guessed bool
+	Lane    string
 	// Points are oldest first.
 	Points []Point
 }
 
 // A Point is what one run measured for a series, without retracted receipts.
+// A run that is dated in the future gives none.
 type Point struct {
 	Run   string
 	Sweep string
@@ -41,8 +45,12 @@ type Point struct {
 	Value     *float64
 	PeakMemGB *float64
 	NOK       int
-	// NFailed counts the receipts that are failed, timeout or invalid, but for tries that were made again.
+	// NFailed counts the receipts that are failed, timeout or invalid, or give a time or a rate of 0, but for tries that were made again.
 	NFailed int
+	// Failure is the first of those.
+	Failure string
+	// StoredAt is by the database's clock.
+	StoredAt time.Time
 	// Unfinished is set while the run goes on, and if benchd was killed.
 	Unfinished bool
 }
@@ -73,9 +81,9 @@ func (s *Store) Series(ctx context.Context, id string) (found Series, err error)
 	return found, err
 }
 
-// EachSeries visits the whole of every series that has a matching receipt. A
-// selector that matches nothing is a QueryError.
-func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visit func(Series) error) error {
+// EachSeries visits the whole of every series that has a matching receipt, some
+// hundreds at a time. A selector that matches nothing is a QueryError.
+func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visit func([]Series) error) error {
 	predicate, err := s.predicate(ctx, selector)
 	if err != nil {
 		return err
@@ -88,14 +96,7 @@ func (s *Store) EachSeries(ctx context.Context, selector receipts.Selector, visi
 	if err != nil {
 		return err
 	}
-	return EachSpan(ctx, s.pool, spans, func(some []Series) error {
-		for _, series := range some {
-			if err := visit(series); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return EachSpan(ctx, s.pool, spans, visit)
 }
 
 // A Querier is a pool or a transaction.
@@ -140,6 +141,29 @@ type reading struct {
 	value, memory pgtype.Float8
 }
 
+// Clocks differ a little. What is dated later than the present counts once its time
+// has come, as after a slip of the time zone. A misdated run never does: its
+// place among the others is not known.
+const (
+	present       = `now() + interval '10 minutes'`
+	outsideSeries = `select id from benchd_private.runs where kind = 'ab' or misdated`
+)
+
+// A launch that crashed before it had named its tests has a series of its own. It is
+// a failure of each series that has all its conditions, and a point in that run.
+const selectBlindFailures = `
+	with blind as materialized (
+		select w.significant - case when w.significant ->> 'gpu_count' = '0' then 'gpu_count' else '' end as significant, w.lane, w.id, r.run_id, r.id as receipt
+		from benchd_private.forms f
+		join benchd_private.receipts r on r.form_id = f.id and r.run_id = any($3) and r.status <> 'ok' and r.status <> 'skipped'
+		join benchd_private.workloads w on w.id = r.workload_id
+		where f.fixed ? 'tests_unknown' and not f.fixed ? 'retried'
+			and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id))
+	select distinct wanted.position, blind.run_id, blind.receipt
+	from unnest($1::int[], $2::int[]) as wanted (workload, position)
+	join benchd_private.workloads w on w.id = wanted.workload
+	join blind on w.id <> blind.id and w.lane = blind.lane and w.significant @> blind.significant`
+
 // The newest runs are found by walking a workload's index backwards until
 // enough have gone by. "offset 0" keeps the planner from trading those walks
 // for a scan of all receipts.
@@ -150,15 +174,15 @@ const selectReadings = `
 		select measured_at from (
 			select measured_at, run_id, lag(run_id) over (order by measured_at desc nulls last) as later_run
 			from benchd_private.receipts where workload_id = wanted.workload and measured_at is not null and wanted.newest > 0
-				and run_id not in (select id from benchd_private.runs where kind = 'ab')) walk
+				and measured_at <= ` + present + ` and run_id not in (` + outsideSeries + `)) walk
 		where run_id is distinct from later_run offset wanted.newest limit 1) cut on true
 	cross join lateral (
 		select run_id, context_id, form_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
-		where workload_id = wanted.workload and measured_at > coalesce(cut.measured_at, '-infinity')
+		where workload_id = wanted.workload and measured_at > coalesce(cut.measured_at, '-infinity') and measured_at <= ` + present + `
 		union all
 		select run_id, context_id, form_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
 		where workload_id = wanted.workload and measured_at is null offset 0) r
-	where r.status <> 'skipped' and r.run_id not in (select id from benchd_private.runs where kind = 'ab')
+	where r.status <> 'skipped' and r.run_id not in (` + outsideSeries + `)
 		and (r.status = 'ok' or not exists (select from benchd_private.forms f where f.id = r.form_id and f.fixed ? 'retried'))
 		and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)`
 
@@ -173,6 +197,9 @@ func (r *seriesReader) read(ctx context.Context, spans []Span) ([]Series, error)
 	var newRuns, newContexts []int32
 	rows, _ := r.db.Query(ctx, selectReadings, args...)
 	_, err = pgx.ForEachRow(rows, []any{&position, &next.run, &next.context, &next.id, &next.at, &next.ok, &next.value, &next.memory}, func() error {
+		if next.ok && next.value.Float64 <= 0 && receipts.IsTimeOrRate(all[position].Metric) {
+			next.ok = false
+		}
 		readings[position] = append(readings[position], next)
 		if _, known := r.runs[next.run]; !known {
 			r.runs[next.run], newRuns = Point{}, append(newRuns, next.run)
@@ -184,6 +211,15 @@ func (r *seriesReader) read(ctx context.Context, spans []Span) ([]Series, error)
 	})
 	if err == nil {
 		err = r.learn(ctx, newRuns, newContexts)
+	}
+	if err == nil {
+		rows, _ = r.db.Query(ctx, selectBlindFailures, args[0], args[1], slices.Collect(maps.Keys(r.runs)))
+		_, err = pgx.ForEachRow(rows, []any{&position, &next.run, &next.id}, func() error {
+			if at := slices.IndexFunc(readings[position], func(own reading) bool { return own.run == next.run }); at >= 0 {
+				readings[position] = append(readings[position], reading{run: next.run, context: readings[position][at].context, id: next.id, at: readings[position][at].at})
+			}
+			return nil
+		})
 	}
 	for i := range all {
 		all[i].Points = r.points(readings[i])
@@ -198,15 +234,19 @@ func (r *seriesReader) describe(ctx context.Context, spans []Span) (all []Series
 		ids[i], depths[i] = span.Series, span.Newest
 	}
 	rows, _ := r.db.Query(ctx, `
-		select w.id, span.newest, w.series::text, w.conditions, w.metric, w.better, w.lane
+		select w.id, span.newest, w.series::text, w.conditions, w.metric, w.better, w.lane,
+			(select warnings from benchd_private.receipts where workload_id = w.id and status = 'ok' order by measured_at desc nulls last limit 1)
 		from unnest($1::uuid[], $2::int[]) as span (series, newest)
 		cross join lateral (select * from benchd_private.workloads where series = span.series offset 0) w
 		order by w.series, w.id desc`, ids, depths)
 	var workloads, positions, newest []int
 	var workload, depth int
 	var next Series
-	_, err = pgx.ForEachRow(rows, []any{&workload, &depth, &next.ID, &next.Conditions, &next.Metric, &next.Better, &next.Lane}, func() error {
+	var warnings []string
+	_, err = pgx.ForEachRow(rows, []any{&workload, &depth, &next.ID, &next.Conditions, &next.Metric, &next.Better, &next.Lane, &warnings}, func() error {
 		if len(all) == 0 || all[len(all)-1].ID != next.ID {
+			known := (&receipts.Receipt{Metric: next.Metric, Better: next.Better, Warnings: warnings}).KnownDirection()
+			next.Better, next.Guessed = cmp.Or(known, next.Better), known == ""
 			all = append(all, next)
 		}
 		workloads, positions, newest = append(workloads, workload), append(positions, len(all)-1), append(newest, depth)
@@ -220,8 +260,8 @@ func (r *seriesReader) learn(ctx context.Context, runs, contexts []int32) error 
 	var id int32
 	var point Point
 	rows, _ := r.db.Query(ctx, `
-		select id, name, coalesce(sweep, ''), started_at, finished_at is null and kind <> 'import' from benchd_private.runs where id = any($1)`, runs)
-	_, err := pgx.ForEachRow(rows, []any{&id, &point.Run, &point.Sweep, &point.At, &point.Unfinished}, func() error {
+		select id, name, coalesce(sweep, ''), started_at, stored_at, finished_at is null and kind <> 'import' from benchd_private.runs where id = any($1)`, runs)
+	_, err := pgx.ForEachRow(rows, []any{&id, &point.Run, &point.Sweep, &point.At, &point.StoredAt, &point.Unfinished}, func() error {
 		r.runs[id] = point
 		return nil
 	})
@@ -267,7 +307,7 @@ func (r *seriesReader) point(ofRun []reading) Point {
 	var values, memories []float64
 	for _, one := range ofRun {
 		if !one.ok {
-			point.NFailed++
+			point.NFailed, point.Failure = point.NFailed+1, cmp.Or(point.Failure, one.id)
 			continue
 		}
 		if values = append(values, one.value.Float64); one.memory.Valid {

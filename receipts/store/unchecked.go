@@ -4,13 +4,15 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
 // These serve the checking of alerts, which is one transaction.
 
-const runHasEnded = `(select finished_at is not null or kind = 'import' from benchd_private.runs where id = u.run_id)`
+const runHasEnded = `(select (finished_at is not null or kind = 'import') and (coalesce(finished_at, started_at) <= ` + present + ` or misdated)
+	from benchd_private.runs where id = u.run_id)`
 
 // HasUncheckedRuns reports, at little cost, whether TakeUncheckedRuns would find any.
 func (s *Store) HasUncheckedRuns(ctx context.Context) (has bool, err error) {
@@ -30,6 +32,21 @@ func TakeUncheckedRuns(ctx context.Context, tx pgx.Tx, all bool) (runs Runs, err
 			returning run_id)
 		select json_object_agg(name, id) from benchd_private.runs where kind <> 'ab' and ($1 or id = any(array(select run_id from taken)))`, all).Scan(&runs)
 	return runs, err
+}
+
+// A MisdatedRun is dated in the future, by more than a time zone explains.
+type MisdatedRun struct {
+	Sweep, Host string
+	StoredAt    time.Time
+}
+
+// LastRunsThatAreMisdated returns those stored since a time, after which their sweep has stored no other on their host.
+func LastRunsThatAreMisdated(ctx context.Context, tx pgx.Tx, since time.Time) ([]MisdatedRun, error) {
+	rows, _ := tx.Query(ctx, `
+		select coalesce(sweep, ''), coalesce(host, ''), stored_at from benchd_private.runs run
+		where misdated and kind <> 'ab' and stored_at > $1 and not exists (
+			select from benchd_private.runs later where (later.sweep, later.host) is not distinct from (run.sweep, run.host) and later.id > run.id)`, since)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[MisdatedRun])
 }
 
 // SpansOf says how much to read of each series that these runs have added to: recent
@@ -63,7 +80,7 @@ func SeriesLeftOutBy(ctx context.Context, tx pgx.Tx, failure string) ([]string, 
 			select r.run_id, r.label, case when w.significant ->> 'gpu_count' = '0' then w.significant - 'gpu_count' else w.significant end as significant, w.lane, (
 				select id from benchd_private.runs earlier
 				where (earlier.sweep, earlier.host) is not distinct from (run.sweep, run.host) and earlier.kind = run.kind
-					and earlier.started_at < run.started_at order by started_at desc limit 1) as run_before
+					and earlier.started_at < run.started_at and not misdated order by started_at desc limit 1) as run_before
 			from benchd_private.receipts r
 			join benchd_private.workloads w on w.id = r.workload_id
 			join benchd_private.runs run on run.id = r.run_id where r.id = $1)

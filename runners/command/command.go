@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/formats"
 	"github.com/benchd-dev/benchd/runners"
@@ -81,7 +83,7 @@ func read(outcome process.Outcome, cell runners.Cell) ([]runners.Result, error) 
 	if err != nil {
 		return nil, fmt.Errorf("the command's output, %w", err)
 	}
-	results := mergeRepeats(ownWords(printed, cell))
+	results := mergeRepeats(labelled(ownWords(printed, cell)))
 	switch {
 	case len(results) == 0:
 		return nil, errors.New(`the command printed no result; print a line such as {"value": 412.7}`)
@@ -123,6 +125,21 @@ func ownWords(printed []formats.Printed, cell runners.Cell) []runners.Result {
 	return results
 }
 
+// labelled names results after their labels. Two with unlike labels are not samples of one test.
+func labelled(results []runners.Result) []runners.Result {
+	for _, alike := range lo.GroupBy(results, identity) {
+		if len(lo.UniqBy(alike, func(r runners.Result) string { return r.Label })) == 1 {
+			continue
+		}
+		for _, r := range alike {
+			r.Conditions.Set("test", strings.Trim(r.Conditions["test"]+"/"+r.Label, "/"))
+		}
+	}
+	return results
+}
+
+func identity(r runners.Result) string { return fmt.Sprintf("%q %q", r.Metric, r.Conditions) }
+
 // mergeRepeats makes one result of the lines about one test. They come from
 // one launch, so they are its samples and no replicates.
 func mergeRepeats(printed []runners.Result) []runners.Result {
@@ -130,7 +147,7 @@ func mergeRepeats(printed []runners.Result) []runners.Result {
 	values := map[int][]float64{}
 	positions := map[string]int{}
 	for _, receipt := range printed {
-		key := fmt.Sprintf("%q %q", receipt.Metric, receipt.Conditions)
+		key := identity(receipt)
 		position, seen := positions[key]
 		if !seen {
 			position, positions[key] = len(results), len(results)

@@ -29,7 +29,12 @@ func simulate(t *testing.T, random *rand.Rand, noisePct float64, speed func(comm
 	}
 	s.measure = func(base, candidate string, marginPct float64) (receipts.Probe, error) {
 		findings, err := abtest.Run(1, abtest.Rule{MaxRounds: abtest.DefaultMaxRounds, MarginPct: marginPct}, random,
-			func(abtest.Turn) (_, _ []abtest.Result, _ error) { return launch(base), launch(candidate), nil })
+			func(turn abtest.Turn) (results [][]abtest.Result, _ error) {
+				for _, isCandidate := range turn.Candidate {
+					results = append(results, launch(map[bool]string{false: base, true: candidate}[isCandidate]))
+				}
+				return results, nil
+			})
 		return receipts.Probe{Base: base, Candidate: candidate, Row: &findings[0].Comparison}, err
 	}
 	outcome, err := s.run()

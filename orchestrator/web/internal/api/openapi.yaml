@@ -404,6 +404,10 @@ components:
         run: {type: string}
         receipt: {type: string}
         before_run: {type: string}
+        guessed: {type: boolean, description: Set if nobody has said which way the metric improves.}
+        n_failed: {type: integer, description: "Of a cell that began to fail, the launches that have."}
+        n_launches: {type: integer}
+        missing: {type: boolean, description: Set for a test that has stopped appearing.}
     Alert:
       description: Series that stepped together.
       type: object
@@ -491,7 +495,9 @@ components:
         base: {type: string, description: key=value}
         candidate: {type: string, description: key=value}
         self: {type: boolean, description: Compares a side with itself.}
+        min_rounds: {type: integer, description: The fewest rounds before a verdict may end a cell.}
         max_rounds: {type: integer, description: By default 40.}
+        until_proven: {type: boolean, description: Stop a cell once a loss past the margin is ruled out.}
         margin_pct: {type: number, format: double, description: By default 2.}
         precision_pct: {type: number, format: double, description: Go on until each interval is this narrow.}
         budget_seconds: {type: number, format: double}

@@ -33,13 +33,15 @@ type AB struct {
 	MarginPct     *float64 `json:"margin_pct,omitempty"`
 	PrecisionPct  float64  `json:"precision_pct,omitempty"`
 	BudgetSeconds float64  `json:"budget_seconds,omitempty"`
+	MinRounds     int      `json:"min_rounds,omitempty"`
+	UntilProven   bool     `json:"until_proven,omitempty"`
 }
 
 // SubmissionOf returns what a client sends for s.
 func SubmissionOf(s queue.Submission) Submission {
 	sent := Submission{Sweep: s.Sweep, Host: s.Host, Sets: s.Request.Sets, Tags: s.Request.Tags, Note: s.Request.Note}
 	if ab := s.Request.AB; ab != nil {
-		sent.AB = &AB{ab.Base, ab.Candidate, ab.Self, &ab.MaxRounds, &ab.MarginPct, ab.PrecisionPct, ab.BudgetSeconds}
+		sent.AB = &AB{ab.Base, ab.Candidate, ab.Self, &ab.MaxRounds, &ab.MarginPct, ab.PrecisionPct, ab.BudgetSeconds, ab.MinRounds, ab.UntilProven}
 	}
 	return sent
 }
@@ -52,7 +54,8 @@ func (s Submission) forQueue(by string) (queue.Submission, error) {
 	if s.AB != nil {
 		ab := &queue.AB{
 			Base: s.AB.Base, Candidate: s.AB.Candidate, Self: s.AB.Self, PrecisionPct: s.AB.PrecisionPct, BudgetSeconds: s.AB.BudgetSeconds,
-			MaxRounds: *cmp.Or(s.AB.MaxRounds, new(abtest.DefaultMaxRounds)), MarginPct: *cmp.Or(s.AB.MarginPct, new(receipts.DefaultMarginPct)),
+			MinRounds: s.AB.MinRounds, UntilProven: s.AB.UntilProven,
+			MaxRounds: *cmp.Or(s.AB.MaxRounds, new(max(abtest.DefaultMaxRounds, s.AB.MinRounds))), MarginPct: *cmp.Or(s.AB.MarginPct, new(receipts.DefaultMarginPct)),
 		}
 		switch {
 		case !ab.Self && (ab.Base == "" || ab.Candidate == ""), ab.Self && ab.Candidate != "":
@@ -86,6 +89,10 @@ func commandFor(s queue.Submission) []string {
 		if ab.Self {
 			command = append(command, "--self")
 		}
+		if ab.UntilProven {
+			command = append(command, "--wait", "--fail-on", "unproven")
+		}
+		flag("--min-rounds", ab.MinRounds > 0, strconv.Itoa(ab.MinRounds))
 		flag("--max-rounds", ab.MaxRounds != abtest.DefaultMaxRounds, strconv.Itoa(ab.MaxRounds))
 		flag("--margin", ab.MarginPct != receipts.DefaultMarginPct, strconv.FormatFloat(ab.MarginPct, 'f', -1, 64))
 		flag("--precision", ab.PrecisionPct > 0, strconv.FormatFloat(ab.PrecisionPct, 'f', -1, 64))
