@@ -36,7 +36,24 @@ type Launch struct {
 type Arg struct {
 	Buffer string
 	Value  []byte
+	// Map, if set, is passed in place of the address, as the driver encodes it.
+	Map *TensorMap
 }
+
+// TensorMap describes a buffer of 16-bit elements to TMA. Dimensions are listed
+// innermost first. What lies outside them reads as zeros.
+type TensorMap struct {
+	Sizes []uint64
+	// Strides are in bytes, for each dimension but the first.
+	Strides []uint64
+	// Box is the size of one copy.
+	Box []uint32
+	// SwizzleBytes is 32, 64 or 128, or 0 for none.
+	SwizzleBytes int
+}
+
+// TensorMapBytes is the size of an encoded [TensorMap].
+const TensorMapBytes = 128
 
 // Pointer is the address of a buffer.
 func Pointer(buffer string) Arg { return Arg{Buffer: buffer} }

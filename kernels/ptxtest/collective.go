@@ -18,8 +18,16 @@ func (c *compiler) collective(name string) action {
 		return c.vote()
 	case "ldmatrix":
 		return c.loadMatrices()
+	case "stmatrix":
+		return c.storeMatrices()
 	case "mma":
 		return c.multiplyMatrices()
+	case "wgmma":
+		return c.warpGroup()
+	case "elect":
+		return c.elect()
+	case "setmaxnreg":
+		return c.setMaxRegisters()
 	}
 	return nil
 }
@@ -109,6 +117,27 @@ func (c *compiler) loadMatrices() action {
 				}
 			}
 		}
+	}
+}
+
+// storeMatrices is stmatrix, the reverse of ldmatrix.
+func (c *compiler) storeMatrices() action {
+	c.allow("sync", "aligned", "m8n8", "x1", "x2", "x4", "shared", "shared::cta")
+	c.current.members = wholeWarp
+	at, from := c.address(0), c.vector(1)
+	if len(from) > 4 {
+		c.unsupported()
+	}
+	return func(w *warp) {
+		w.needAllLanes()
+		banks := newBankCounter(16)
+		for lane := range 8 * len(from) {
+			row := w.locate("shared", lane, at.of(w, lane), 16, writing, &banks)
+			for t := range 4 {
+				binary.LittleEndian.PutUint32(row[4*t:], uint32(w.registers[from[lane/8]][lane%8*4+t]))
+			}
+		}
+		w.count().BankConflicts += banks.conflicts()
 	}
 }
 

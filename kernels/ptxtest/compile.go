@@ -20,6 +20,8 @@ type Kernel struct {
 	// offsets places parameters, and shared and local variables, in their spaces.
 	offsets map[*variable]int
 	sizes   map[string]int // of those spaces
+
+	hasWGMMA bool
 }
 
 type (
@@ -39,6 +41,9 @@ type instruction struct {
 	// members gives the lanes that must all arrive before it runs; nil if none need.
 	members    func(w *warp) laneSet
 	arithmetic bool // skipped by Device.CountOnly
+	// registers are those that it names. If it renames, it only copies the second to the first.
+	registers []register
+	renames   bool
 }
 
 // ParamSizes returns the size in bytes of each of the kernel's arguments.
@@ -71,7 +76,7 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 		c.current = &instruction{statement: s}
 		switch {
 		case strings.HasSuffix(s.text, ":"):
-			c.labels[strings.TrimSuffix(s.text, ":")] = len(c.code)
+			c.labels[s.scope+" "+strings.TrimSuffix(s.text, ":")] = len(c.code)
 		case strings.HasPrefix(s.text, ".reg"), strings.HasPrefix(s.text, ".pragma"):
 		case strings.HasPrefix(s.text, "."):
 			c.declare(parseVariable(s.text))
@@ -123,6 +128,7 @@ func (c *compiler) compile(in *instruction) {
 		guard, in.guardNegated = strings.CutPrefix(guard, "!")
 		in.guarded, in.guard = true, c.register(guard)
 	}
+	in.registers = nil // without the guard
 	in.opcode, text, _ = strings.Cut(text, " ")
 	parts := strings.Split(in.opcode, ".")
 	c.modifiers, c.operands, c.types = parts[1:], splitOperands(text), nil
@@ -131,7 +137,7 @@ func (c *compiler) compile(in *instruction) {
 			c.types = append(c.types, t)
 		}
 	}
-	for _, family := range []func(string) action{c.control, c.collective, c.memory, c.moves, c.float, c.integer} {
+	for _, family := range []func(string) action{c.control, c.synchronization, c.collective, c.memory, c.moves, c.float, c.integer} {
 		if in.run = family(parts[0]); in.run != nil {
 			return
 		}
@@ -171,9 +177,11 @@ func (c *compiler) text(operand int) string {
 func (c *compiler) operand(i int) register { return c.register(c.text(i)) }
 
 // vector reads {a, b, …}, or a lone operand as a vector of one.
-func (c *compiler) vector(operand int) []register {
+func (c *compiler) vector(operand int) []register { return c.registersIn(c.text(operand)) }
+
+func (c *compiler) registersIn(text string) []register {
 	var registers []register
-	for _, name := range splitOperands(strings.Trim(c.text(operand), "{}")) {
+	for _, name := range splitOperands(strings.Trim(text, "{}")) {
 		registers = append(registers, c.register(name))
 	}
 	if len(registers) == 0 {
@@ -183,14 +191,15 @@ func (c *compiler) vector(operand int) []register {
 }
 
 func (c *compiler) register(name string) register {
-	if r, ok := c.registers[name]; ok {
-		return r
+	r, known := c.registers[name]
+	if !known {
+		r = register(len(c.registers))
+		c.registers[name] = r
+		if value := c.preset(name); value != nil {
+			c.presets[r] = value
+		}
 	}
-	r := register(len(c.registers))
-	c.registers[name] = r
-	if value := c.preset(name); value != nil {
-		c.presets[r] = value
-	}
+	c.current.registers = append(c.current.registers, r)
 	return r
 }
 
@@ -234,6 +243,8 @@ func special(name string) preset {
 		return func(w *warp, _ int) uint64 { return coordinate(w.block, w.grid, axis) }
 	case "%nctaid":
 		return func(w *warp, _ int) uint64 { return uint64(w.grid[axis]) }
+	case "%smid":
+		return func(w *warp, _ int) uint64 { return uint64(w.block) }
 	case "%laneid":
 		return func(_ *warp, lane int) uint64 { return uint64(lane) }
 	case "WARP_SZ":

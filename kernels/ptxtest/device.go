@@ -2,14 +2,15 @@
 // kernels without a GPU. It is for tests only, and says nothing about time.
 //
 // It is stricter than a GPU. These are errors, with the line of PTX at fault:
-// an access out of bounds or misaligned, a race in shared memory, a read of
-// what cp.async has not been waited for, and a barrier that cannot complete.
+// an access out of bounds or misaligned, a race in shared memory, a touch of
+// what cp.async, TMA or wgmma has not been waited for, a missing fence, and a
+// barrier that cannot complete.
 // Fresh memory and registers hold NaN.
 //
 // To read it, start with parse.go (text to statements), compile.go (statements
 // to Go functions) and warp.go (who runs next). The instructions are in
-// integer.go, float.go, memory.go and collective.go, and the race detector in
-// shared.go.
+// integer.go, float.go, memory.go, collective.go and barriers.go, Hopper's in
+// tma.go and wgmma.go, and the race detector in shared.go.
 package ptxtest
 
 import (
@@ -22,6 +23,7 @@ import (
 const (
 	sharedWindow   = 1 << 32
 	localWindow    = 2 << 32
+	paramWindow    = 3 << 32
 	allocationBits = 36
 )
 

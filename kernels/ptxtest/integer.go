@@ -74,6 +74,7 @@ func (c *compiler) moves(name string) action {
 		to := c.operand(0)
 		return func(w *warp) {
 			w.device.nanoseconds += 100_000 // long strides, so that waiting is quick
+			w.progressed = true             // whoever watches the clock may yet give up
 			for lane := range w.active.each {
 				w.registers[to][lane] = w.device.nanoseconds
 			}
@@ -81,7 +82,7 @@ func (c *compiler) moves(name string) action {
 	}
 	t, to, from := c.dataType(0), c.vector(0), c.vector(1)
 	if len(to) == 1 && len(from) == 1 {
-		c.current.arithmetic = t.float
+		c.current.arithmetic, c.current.renames = t.float, true
 		return func(w *warp) {
 			if w.active == allLanes {
 				w.registers[to[0]] = w.registers[from[0]]

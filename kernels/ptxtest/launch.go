@@ -47,6 +47,15 @@ type launch struct {
 	warps  []*warp
 	// running is the warp at work, for the text of an error.
 	running *warp
+
+	barriers  [16]barrier
+	mbarriers map[uint32]*mbarrier // by address
+	agents    uint8
+	// unfinished counts the warps that have not ended, and finished is what the others did.
+	unfinished int
+	finished   knowledge
+	// progressed is set by whatever could end another warp's wait.
+	progressed bool
 }
 
 const (
@@ -112,18 +121,29 @@ func (k *Kernel) accepts(grid, block [3]int, sharedBytes int, args [][]byte) err
 	return nil
 }
 
-// runBlock lets each warp run as far as it can, which is the next barrier, and
-// then releases them all.
+// runBlock lets each warp in turn run until it has to wait.
 func (l *launch) runBlock() {
 	l.shared.reset()
+	l.barriers, l.mbarriers, l.agents = [len(l.barriers)]barrier{}, map[uint32]*mbarrier{}, maxWarps
+	l.unfinished, l.finished = len(l.warps), knowledge{}
 	for _, w := range l.warps {
 		w.start()
 	}
-	for waiting := true; waiting; l.shared.passBarrier() {
-		waiting = false
-		for _, l.running = range l.warps {
-			l.running.run()
-			waiting = waiting || l.running.alive != 0
+	// A warp that passes one wait and stops at the next has told nobody, so one idle round proves nothing.
+	const mostIdleRounds = 2
+	for idle := 0; l.unfinished > 0; idle++ {
+		for _, w := range l.warps {
+			if w.alive == 0 {
+				continue
+			}
+			if l.running = w; !w.parked {
+				w.run()
+			}
+		}
+		if l.progressed {
+			l.progressed, idle = false, 0
+		} else if idle > mostIdleRounds {
+			failf("deadlock: every warp of the block is waiting")
 		}
 	}
 }

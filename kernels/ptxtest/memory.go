@@ -41,12 +41,17 @@ func (c *compiler) memory(name string) action {
 	case "st":
 		return c.transfer(c.vector(1), c.address(0), writing)
 	case "cvta":
-		window := map[string]uint64{"shared": sharedWindow, "local": localWindow}[c.space()]
+		window := map[string]uint64{"shared": sharedWindow, "local": localWindow, "param": paramWindow}[c.space()]
 		if c.has("to") {
 			window = -window
 		}
 		return c.elementwise(func(a, _, _ uint64) uint64 { return a + window })
+	case "prefetch":
+		return func(*warp) {}
 	case "cp":
+		if c.has("tensor") {
+			return c.copyTensor()
+		}
 		return c.copyAsync()
 	}
 	return nil
@@ -87,6 +92,8 @@ func (w *warp) locate(space string, lane int, at uint64, size int, way direction
 			space = "shared"
 		case localWindow:
 			space = "local"
+		case paramWindow:
+			space = "param"
 		}
 	}
 	checkAlignment(at, size)
@@ -97,7 +104,7 @@ func (w *warp) locate(space string, lane int, at uint64, size int, way direction
 		return within(w.local[lane], space, at, size)
 	case "shared":
 		banks.add(lane, uint32(at))
-		return w.accessShared(lane, at, size, way)
+		return w.accessShared(lane, at, size, way, generic)
 	}
 	return w.accessGlobal(at, size, way)
 }
@@ -199,7 +206,7 @@ func (w *warp) landCopies(inFlight int) {
 				continue
 			}
 			w.shared.setInFlight(p.to, p.size, false)
-			copy(w.accessShared(lane, p.to, p.size, writing), p.data[:])
+			copy(w.accessShared(lane, p.to, p.size, writing, generic), p.data[:])
 		}
 		queue.pending = left
 	}

@@ -25,6 +25,8 @@ type entry struct {
 type statement struct {
 	line int
 	text string
+	// scope is the path of braces around it, as in "/3/4". A label holds only within its own.
+	scope string
 }
 
 type variable struct {
@@ -47,9 +49,9 @@ var (
 	lineOnly    = regexp.MustCompile(`^\.(version|target|address_size|file|loc)\s`)
 	hasBody     = regexp.MustCompile(`^(\.(visible|weak|extern)\s+)?\.(entry|func|section)\b`)
 	entryHeader = regexp.MustCompile(`\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?`)
-	maxThreads  = regexp.MustCompile(`\.maxntid\s+([\d, ]+)`)
+	maxThreads  = regexp.MustCompile(`\.(?:maxntid|reqntid)\s+([\d, ]+)`)
 	declaration = regexp.MustCompile(`(?s)^(?:\.(?:visible|weak|extern)\s+)?\.(param|shared|local|global|const)\s+` +
-		`(?:\.align\s+(\d+)\s+)?\.([bsuf]\d+)\s+([\w$]+)(\[\d*\])?\s*(?:=\s*(.*))?$`)
+		`(?:\.align\s+(\d+)\s+)?\.([bsuf]\d+)\s+(?:\.ptr(?:\s+\.\w+)*\s+\d+\s+)?([\w$]+)(\[\d*\])?\s*(?:=\s*(.*))?$`)
 )
 
 // Parse reads PTX. Instructions are looked at later, by [Module.Kernel].
@@ -137,15 +139,15 @@ func parseNumber(text string) uint64 {
 	return n
 }
 
-// splitOperands cuts at the commas that are outside braces.
+// splitOperands cuts at the commas that are outside braces and brackets.
 func splitOperands(text string) []string {
 	var parts []string
 	depth, start := 0, 0
 	for i, c := range text + "," {
 		switch {
-		case c == '{':
+		case c == '{' || c == '[':
 			depth++
-		case c == '}':
+		case c == '}' || c == ']':
 			depth--
 		case c == ',' && depth == 0:
 			if part := strings.TrimSpace(text[start:i]); part != "" {
@@ -188,25 +190,28 @@ func (s *scanner) skipBlanks() {
 	}
 }
 
-// body reads up to the brace that closes a function. Inner braces only scope the
-// temporary registers of inline assembly, which can safely share their names.
+func outerScope(scope string) string { return scope[:strings.LastIndex(scope, "/")] }
+
+// body reads up to the brace that closes a function. Inner braces scope labels,
+// and the temporary registers of inline assembly, which can safely share their names.
 func (s *scanner) body() []statement {
 	var body []statement
-	for depth := 1; depth > 0; {
+	for scope, opened := "/0", 0; scope != ""; {
 		s.skipBlanks()
 		line := s.line
 		switch name := label.FindString(s.rest); {
 		case strings.HasPrefix(s.rest, "{"):
 			s.take(1)
-			depth++
+			opened++
+			scope += "/" + strconv.Itoa(opened)
 		case strings.HasPrefix(s.rest, "}"):
 			s.take(1)
-			depth--
+			scope = outerScope(scope)
 		case name != "":
-			body = append(body, statement{line, s.take(len(name))})
+			body = append(body, statement{line, s.take(len(name)), scope})
 		default:
 			if text := strings.Join(strings.Fields(s.takeThrough(";")), " "); text != "" {
-				body = append(body, statement{line, text})
+				body = append(body, statement{line, text, scope})
 			}
 		}
 	}

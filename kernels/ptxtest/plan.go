@@ -58,6 +58,11 @@ func (job *Job) Run() (Counts, error) {
 				return nil, fmt.Errorf("%s: the plan has no buffer named %q", l.Entry, arg.Buffer)
 			}
 			args[i] = binary.LittleEndian.AppendUint64(nil, address)
+			if arg.Map != nil {
+				if args[i], err = EncodeTensorMap(*arg.Map, address); err != nil {
+					return nil, fmt.Errorf("%s: %w", l.Entry, err)
+				}
+			}
 		}
 		counts, err := job.device.Launch(k, l.Grid, l.Block, l.SharedBytes, args)
 		if err != nil {

@@ -45,12 +45,20 @@ type warp struct {
 	paths []path
 	steps int
 
+	knows knowledge
+	// convergedAt is the time of its last barrier, of any kind.
+	convergedAt uint32
+	// parked is set while it waits at a barrier.
+	parked         bool
+	wgmma          wgmmaState
+	extraRegisters int
+
 	// The instruction at work, the lanes that execute it, and what it asks for next.
-	pc        int
-	active    laneSet
-	jumping   laneSet
-	target    int
-	atBarrier bool
+	pc      int
+	active  laneSet
+	jumping laneSet
+	target  int
+	yielded bool
 }
 
 // maxSteps stops a warp that would never end.
@@ -75,6 +83,11 @@ func (w *warp) count() *Count { return &w.counts[w.pc] }
 func (w *warp) start() {
 	w.alive = allLanes >> max(0, w.thread(warpSize)-volume(w.threads))
 	w.paths, w.steps = []path{{lanes: w.alive}}, 0
+	w.knows, w.convergedAt, w.wgmma, w.extraRegisters = knowledge{}, 0, wgmmaState{}, 0
+	w.knows.done[w.index] = 1
+	if w.kernel.hasWGMMA && !w.device.CountOnly {
+		w.wgmma.uses = make([]registerUse, len(w.registers))
+	}
 	for r, value := range w.kernel.presets {
 		for lane := range w.alive.each {
 			w.registers[r][lane] = value(w, lane)
@@ -85,10 +98,10 @@ func (w *warp) start() {
 	}
 }
 
-// run executes until the warp reaches a barrier or ends. Of several paths the
+// run executes until the warp has to wait, or ends. Of several paths the
 // earliest in the text goes first, so that it can catch up with the others.
 func (w *warp) run() {
-	for w.atBarrier = false; w.alive != 0 && !w.atBarrier; {
+	for w.yielded = false; w.alive != 0 && !w.yielded; {
 		next := slices.IndexFunc(w.paths, func(p path) bool { return !p.blocked })
 		if next < 0 {
 			failf("deadlock: lanes of one warp wait for each other at different instructions")
@@ -96,6 +109,13 @@ func (w *warp) run() {
 		before := w.alive
 		if w.step(&w.paths[next]); len(w.paths) > 1 {
 			w.regroup(w.alive != before)
+		}
+	}
+	if w.alive == 0 {
+		w.unfinished--
+		w.publish(&w.finished)
+		for i := range w.barriers {
+			w.release(&w.barriers[i])
 		}
 	}
 }
@@ -123,6 +143,9 @@ func (w *warp) step(p *path) {
 	}
 	w.count().Executed++
 	w.jumping = 0
+	if w.wgmma.uses != nil {
+		w.trackRegisters(in)
+	}
 	if !in.arithmetic || !w.device.CountOnly {
 		in.run(w)
 	}
@@ -167,32 +190,29 @@ func (c *compiler) memberMask(operand int) {
 	}
 }
 
-// control compiles branches and barriers.
+// control compiles branches.
 func (c *compiler) control(name string) action {
 	switch name {
 	case "bra":
-		target, ok := c.labels[c.text(0)]
-		if !ok {
-			failf("no such label")
-		}
+		target := c.label(c.text(0))
 		return func(w *warp) { w.jumping, w.target = w.active, target }
 	case "ret", "exit":
 		return func(w *warp) { w.alive &^= w.active }
 	case "trap":
 		return func(*warp) { failf("the kernel trapped") }
-	case "membar", "fence", "nanosleep":
+	case "nanosleep":
 		return func(*warp) {}
-	case "bar", "barrier":
-		c.allow("sync", "warp", "aligned", "cta")
-		if c.has("warp") {
-			c.memberMask(0)
-			return func(w *warp) { w.shared.passWarpBarrier(w.index) }
-		}
-		if len(c.operands) != 1 {
-			c.unsupported() // a barrier for a part of the block
-		}
-		c.current.members = wholeWarp
-		return func(w *warp) { w.atBarrier = true }
 	}
 	return nil
+}
+
+// label looks from the innermost braces outward.
+func (c *compiler) label(name string) int {
+	for scope := c.current.scope; scope != ""; scope = outerScope(scope) {
+		if target, ok := c.labels[scope+" "+name]; ok {
+			return target
+		}
+	}
+	failf("no such label")
+	return 0
 }
