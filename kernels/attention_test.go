@@ -3,6 +3,7 @@ package kernels_test
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,7 +48,7 @@ func interpret(t testing.TB, p kernels.Problem, replaced map[string]*ptxtest.Ker
 	return p.Check(math.MaxInt, job.ReadOutput)
 }
 
-// prefillCases run on math, mem_efficient and flash, in each precision.
+// prefillCases run on all but paged, in each precision.
 var prefillCases = []string{
 	"head_dim=64 batch=3 heads=1 query_len=70 kv_len=70",
 	"head_dim=64 heads=1 query_len=128 kv_len=128 causal=off",
@@ -58,6 +59,7 @@ var prefillCases = []string{
 	"head_dim=256 heads=1 query_len=35 kv_len=81",
 	"head_dim=64 heads=1 query_len=40 kv_len=200 scale=30", // logits near ±700, past exp's range in FP32
 	"head_dim=3 heads=1 query_len=21 kv_len=1",
+	"head_dim=40 heads=1 query_len=20 kv_len=800", // too few blocks, so the keys are split
 }
 
 // decodeCases run on every backend, in each precision.
@@ -78,12 +80,25 @@ var pagedCases = []string{
 	"head_dim=64 batch=8 heads=1 kv_len=600 ragged=on page_size=256", // one range, longer than the pipeline
 }
 
+// hopperCases have each tile go round its ring, and on to further work.
+var hopperCases = []string{
+	"head_dim=64 heads=1 query_len=520 kv_len=530 block_q=128",
+	"head_dim=64 heads=3 kv_heads=1 query_len=200 kv_len=400 block_q=192",
+	"head_dim=128 batch=3 heads=2 kv_heads=1 query_len=30 kv_len=400 stages=3 scale=8",
+	"head_dim=120 heads=3 query_len=130 kv_len=360 block_kv=176",
+	"head_dim=128 heads=1 query_len=530 kv_len=300",
+	"head_dim=64 heads=1 query_len=150 kv_len=513", // split, and the first queries' last range is short
+}
+
 func casesOf(backend kernels.Backend) []string {
 	cases := append([]string{}, decodeCases...)
 	if backend == kernels.Paged {
 		return append(cases, pagedCases...)
 	}
 	cases = append(cases, prefillCases...)
+	if backend == kernels.FlashHopper {
+		return append(slices.DeleteFunc(cases, func(c string) bool { return strings.Contains(c, "head_dim=256") }), hopperCases...)
+	}
 	for _, blocks := range map[kernels.Backend][]string{
 		kernels.Flash:        {"block_q=64 block_kv=128", "block_q=128 block_kv=64", "block_q=128 block_kv=128"},
 		kernels.MemEfficient: {"block_q=32 block_kv=128", "block_q=128 block_kv=32"},
@@ -99,7 +114,7 @@ func TestKernelsAgreeWithFloat64(t *testing.T) {
 		var worst kernels.Accuracy
 		cases := 0
 		for _, backend := range kernels.Backends {
-			if backend == kernels.Flash && precision == kernels.FP32 {
+			if backend == kernels.Flash && precision == kernels.FP32 || backend == kernels.FlashHopper && precision.Size() != 2 {
 				continue
 			}
 			for _, settings := range casesOf(backend) {
@@ -119,7 +134,7 @@ func TestKernelsAgreeWithFloat64(t *testing.T) {
 		t.Logf("%s: %d cases, largest error %.1e, at most %.0f%% of a tolerance", precision, cases, worst.MaxError, 100*worst.ToleranceUsed)
 	}
 	for _, entry := range kernels.Entries() {
-		probe := entry == "copy" || entry == "flush_l2" || entry == "spin" || strings.HasPrefix(entry, "mma_loop")
+		probe := slices.Contains([]string{"copy", "flush_l2", "spin", "stamp", "empty"}, entry) || strings.Contains(entry, "mma_loop")
 		if !ran[entry] && !probe {
 			t.Errorf("no case runs %s", entry)
 		}

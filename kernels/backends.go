@@ -15,6 +15,8 @@ const (
 	mmaRows = 16
 	// maxDecodeQueries is the longest query that the decode kernel takes.
 	maxDecodeQueries = 16
+	// maxSplits bounds the ranges that a sequence's keys are cut into.
+	maxSplits = 128
 )
 
 // tileWidths are the compiled head sizes. A head runs in the narrowest that holds it.
@@ -30,26 +32,15 @@ func (p Problem) decodes() bool {
 	return (p.Backend == Flash || p.Backend == Paged) && p.QueryLen <= maxDecodeQueries
 }
 
-// BlockSizes lists the values that BlockQ and BlockKV may each take in p. Kernels
-// that have no such choice take the default alone.
-func (p Problem) BlockSizes() []int {
-	switch {
-	case p.Backend == MemEfficient:
-		return []int{32, 64, 128}
-	case p.Backend == Flash && !p.decodes() && p.HeadDim <= 128:
-		return []int{64, 128}
-	default:
-		return []int{defaultBlock}
-	}
-}
-
 // supported returns why no device could run p on its backend.
 func (p Problem) supported() error {
-	sizes := p.BlockSizes()
-	blocksCompiled := slices.Contains(sizes, p.BlockQ) && slices.Contains(sizes, p.BlockKV)
 	switch paged := p.Backend == Paged; {
 	case p.Backend == Flash && p.Precision == FP32:
 		return unsupported("flash runs on tensor cores, which do not multiply fp32; math, mem_efficient and paged take it")
+	case p.Backend == FlashHopper && p.Precision.Size() != 2:
+		return unsupported("flash_hopper takes fp16 and bf16, not %s", p.Precision)
+	case p.Backend == FlashHopper && p.HeadDim > 128:
+		return unsupported("flash_hopper takes a head_dim of at most 128, not %d", p.HeadDim)
 	case p.Ragged && !paged:
 		return unsupported("%s takes sequences of one length; only paged takes ragged ones", p.Backend)
 	case paged && !p.decodes():
@@ -59,11 +50,6 @@ func (p Problem) supported() error {
 	case paged && p.KVLen > p.PageSize*p.MaxBlocksPerSeq:
 		return unsupported("kv_len is %d, and the longest context is page_size %d × max_blocks_per_seq %d = %d; raise either",
 			p.KVLen, p.PageSize, p.MaxBlocksPerSeq, p.PageSize*p.MaxBlocksPerSeq)
-	case !blocksCompiled && (p.Backend == Math || p.decodes()):
-		return unsupported("block_q and block_kv size the tiles of mem_efficient and of flash's prefill; this kernel has fixed tiles, and runs with both at %d", defaultBlock)
-	case !blocksCompiled:
-		return unsupported("%s at head_dim %d is compiled for block_q and block_kv of %s, not %d × %d",
-			p.Backend, p.HeadDim, oneOf(sizes), p.BlockQ, p.BlockKV)
 	}
 	return nil
 }
@@ -118,17 +104,56 @@ func (p Problem) planMemEfficient(plan *Plan) {
 		p.attentionArgs(Int(p.BlockKV))...)}
 }
 
-func (p Problem) planFlash(plan *Plan, d Device) {
-	warps := 4
+func (p Problem) flashWarps() int {
 	if p.BlockQ == 128 && (p.BlockKV == 128 || p.Precision == FP8 && p.tileWidth() == 128) {
-		warps = 8
+		return 8
 	}
-	// The heads that run together are as many as keep their K and V in half of L2.
-	kvHeadsInL2 := max(1, int(d.L2Bytes/2/product(2, p.KVLen, p.Pitch(), p.Precision.Size())))
-	headsTogether := min(kvHeadsInL2*(p.Heads/p.KVHeads), p.Batch*p.Heads)
-	plan.Launches = []Launch{launch(fmt.Sprintf("flash_%s_d%d_q%d_kv%d", p.Precision, p.tileWidth(), p.BlockQ, p.BlockKV),
-		p.Batch*p.Heads*ceilDiv(p.QueryLen, p.BlockQ), warps*warpSize, p.blockSharedBytes(),
-		p.attentionArgs(Int(headsTogether))...)}
+	return 4
+}
+
+// headsTogether is how many heads keep their K and V in half of L2.
+func (p Problem) headsTogether(d Device) int {
+	kvHeads := max(1, int(d.L2Bytes/2/product(2, p.KVLen, p.Pitch(), p.Precision.Size())))
+	return min(kvHeads*(p.Heads/p.KVHeads), p.Batch*p.Heads)
+}
+
+func (p Problem) planFlash(plan *Plan, d Device) {
+	// An SM has registers for eight such warps.
+	resident := min(8/p.flashWarps(), max(1, d.blocksPerSM(p.blockSharedBytes())))
+	blocks := p.Batch * p.Heads * ceilDiv(p.QueryLen, p.BlockQ)
+	ranges := p.splitPrefill(blocks, resident*d.SMs)
+	flash := launch(fmt.Sprintf("flash_%s_d%d_q%d_kv%d", p.Precision, p.tileWidth(), p.BlockQ, p.BlockKV),
+		blocks, p.flashWarps()*warpSize, p.blockSharedBytes(), p.attentionArgs(Int(p.headsTogether(d)), partialsOf(ranges))...)
+	flash.Grid[1] = ranges
+	plan.Launches = []Launch{flash}
+	p.planCombine(plan, ranges)
+}
+
+// splitPrefill returns how many ranges of keys fill a GPU that runs so many
+// blocks at once. A range has to be long enough to pay for merging it.
+func (p Problem) splitPrefill(blocks, slots int) int {
+	const leastKeys = 256
+	return max(1, min(slots/blocks, p.KVLen/leastKeys, maxSplits))
+}
+
+const partials = "partial"
+
+// partialsOf is where a kernel leaves the results of its ranges of keys: null if it has one.
+func partialsOf(ranges int) Arg {
+	if ranges == 1 {
+		return value(uint64(0))
+	}
+	return Pointer(partials)
+}
+
+// planCombine merges those results.
+func (p Problem) planCombine(plan *Plan, ranges int) {
+	if plan.Splits = ranges; ranges == 1 {
+		return
+	}
+	plan.Buffers = append(plan.Buffers, Buffer{Name: partials, Bytes: product(p.queryRows(), ranges, p.Pitch()+4, 4)})
+	plan.Launches = append(plan.Launches, launch("combine_"+string(p.Precision), p.queryRows(), ceilDiv(p.Pitch(), 16)*warpSize, 0,
+		Pointer(partials), Pointer(Out), Int(ranges), Int(p.Pitch())))
 }
 
 func (p Problem) planDecode(plan *Plan, d Device) {
@@ -155,16 +180,12 @@ func (p Problem) planDecode(plan *Plan, d Device) {
 	splits, splitTiles := splitKeys(blocks, slots, ceilDiv(p.KVLen, tileKeys), p.Ragged)
 
 	null := value(uint64(0))
-	table, lengths, partial, pageSize := null, null, null, p.KVLen
+	table, lengths, pageSize := null, null, p.KVLen
 	// An unpaged sequence is one page, too long for the reciprocal to be exact. With 0, every token is on it.
 	var reciprocal uint64
 	if p.Backend == Paged {
 		table, lengths, pageSize = Pointer(pageTable), Pointer(seqLens), p.PageSize
 		reciprocal = uint64(ceilDiv(1<<40, pageSize))
-	}
-	if splits > 1 {
-		partial = Pointer("partial")
-		plan.Buffers = append(plan.Buffers, Buffer{Name: "partial", Bytes: product(p.queryRows(), splits, p.Pitch()+4, 4)})
 	}
 	// struct Split and struct Pages of cuda/decode.cu.
 	split := value([3]int32{int32(splits), int32(splitTiles * tileKeys), int32(rowWarps)})
@@ -173,21 +194,15 @@ func (p Problem) planDecode(plan *Plan, d Device) {
 		Size, PerSequence int32
 	}{reciprocal, int32(pageSize), int32(p.MaxBlocksPerSeq)})
 	plan.Launches = []Launch{launch(fmt.Sprintf("decode_%s_d%d", p.Precision, p.tileWidth()), blocks*splits, warps*warpSize, sharedBytes,
-		p.attentionArgs(partial, split, table, lengths, pages)...)}
-	if splits > 1 {
-		plan.Launches = append(plan.Launches, launch("combine_"+string(p.Precision), p.queryRows(), ceilDiv(p.Pitch(), 16)*warpSize, 0,
-			partial, Pointer(Out), Int(splits), Int(p.Pitch())))
-	}
+		p.attentionArgs(partialsOf(splits), split, table, lengths, pages)...)}
+	p.planCombine(plan, splits)
 }
 
 // splitKeys cuts a sequence's tiles into the ranges that should finish soonest,
 // when each range multiplies the blocks and only so many run at once.
 func splitKeys(blocks, slots, tiles int, ragged bool) (splits, tilesEach int) {
-	const (
-		maxSplits = 128
-		// What filling the pipeline and merging cost a block, in tiles.
-		overhead = 1
-	)
+	// What filling the pipeline and merging cost a block, in tiles.
+	const overhead = 1
 	best := math.Inf(1)
 	for wanted := 1; wanted <= min(tiles, maxSplits); wanted++ {
 		each := ceilDiv(tiles, wanted)

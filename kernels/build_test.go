@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"flag"
-	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -24,19 +23,19 @@ var update = flag.Bool("update", false, "write the PTX in ptx/ from the sources 
 
 var toolsDir = sync.OnceValues(exec.Command("sh", "../deployments/tools.sh", "dir").Output)
 
-// tool runs a program of the pinned CUDA toolkit, and returns all that it printed.
+// tool runs a program from the folder of pinned tools, and returns all that it printed.
 func tool(t *testing.T, program string, args ...string) string {
 	t.Helper()
 	dir, err := toolsDir()
 	if err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.Command(filepath.Join(strings.TrimSpace(string(dir)), "cuda-12.4", "bin", program), args...)
+	cmd := exec.Command(filepath.Join(strings.TrimSpace(string(dir)), program), args...)
 	// nvcc takes more flags from the environment.
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + t.TempDir()}
 	output, err := cmd.CombinedOutput()
 	if err != nil {
-		t.Fatalf("%s: %v (`sh deployments/tools.sh test` installs it)\n%s", cmd, err, output)
+		t.Fatalf("%s: %v (`make test-all` installs it)\n%s", cmd, err, output)
 	}
 	return string(output)
 }
@@ -49,11 +48,19 @@ var (
 	labelPrefix = regexp.MustCompile(`\$L__BB\d+_`)
 )
 
+func isForHopper(name string) bool {
+	return strings.HasPrefix(name, "flash_hopper") || strings.HasPrefix(name, "wgmma_loop")
+}
+
 // compile returns a module for each kernel in a source file.
 func compile(t *testing.T, source string, p kernels.Precision) map[string]string {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "out.ptx")
-	tool(t, "nvcc", "-ptx", "-std=c++17", "-Werror=all-warnings", fmt.Sprintf("-arch=compute_%d", p.MinCapability()),
+	arch := strconv.Itoa(p.MinCapability())
+	if isForHopper(filepath.Base(source)) {
+		arch = "90a"
+	}
+	tool(t, "cuda-12.4/bin/nvcc", "-ptx", "-std=c++17", "-Werror=all-warnings", "-arch=compute_"+arch,
 		"-DPRECISION="+string(p), "-o", file, source)
 	output, err := os.ReadFile(file)
 	if err != nil {
@@ -78,6 +85,7 @@ func TestShippedPTXIsBuiltFromTheSources(t *testing.T) {
 	for source, precisions := range map[string][]kernels.Precision{
 		"math.cu": kernels.Precisions, "mem_efficient.cu": kernels.Precisions, "decode.cu": kernels.Precisions,
 		"mma_loop.cu": kernels.Precisions, "flash.cu": {kernels.FP16, kernels.BF16, kernels.FP8}, "probes.cu": {kernels.FP32},
+		"flash_hopper.cu": {kernels.FP16, kernels.BF16}, "wgmma_loop.cu": tensorCorePrecisions,
 	} {
 		for _, p := range precisions {
 			maps.Copy(built, compile(t, filepath.Join("cuda", source), p))
@@ -129,7 +137,12 @@ func writeModules(t *testing.T, built map[string]string) {
 	}
 }
 
-var resources = regexp.MustCompile(`(?s)(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers`)
+var (
+	resources = regexp.MustCompile(`(?s)(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers`)
+	// ptxas gives these as information, even with --warning-as-error: a wgmma serialised, or setmaxnreg ignored.
+	lostOverlap = regexp.MustCompile(`.*\(C75.*`)
+	maxThreads  = regexp.MustCompile(`\.maxntid (\d+)`)
+)
 
 // Every kernel assembles for every architecture that can run it, and keeps all
 // its values in registers. With -v it lists how many.
@@ -138,33 +151,48 @@ func TestAssemblesWithoutSpills(t *testing.T) {
 	for _, entry := range kernels.Entries() {
 		t.Run(entry, func(t *testing.T) {
 			t.Parallel()
-			assemble(t, entry)
+			architectures := []string{"sm_80", "sm_86", "sm_89", "sm_90"}
+			if isForHopper(entry) {
+				architectures = []string{"sm_90a"}
+			} else if strings.Contains(entry, "fp8") {
+				architectures = architectures[2:]
+			}
+			for _, arch := range architectures {
+				assemble(t, pinnedPTXAS, entry, arch)
+			}
 		})
 	}
 }
 
-func assemble(t *testing.T, entry string) {
-	file := filepath.Join(t.TempDir(), entry+".ptx")
-	if err := os.WriteFile(file, []byte(shipped(t, entry)), 0o644); err != nil {
+const pinnedPTXAS = "cuda-12.4/bin/ptxas"
+
+// assemble returns the path of a kernel's machine code.
+func assemble(t *testing.T, ptxas, entry, arch string) (cubin string) {
+	t.Helper()
+	file, text := filepath.Join(t.TempDir(), entry+".ptx"), shipped(t, entry)
+	if err := os.WriteFile(file, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	var registers []string
-	for _, capability := range []int{80, 86, 89, 90} {
-		if strings.Contains(entry, "fp8") && capability < kernels.FP8.MinCapability() {
-			continue
-		}
-		arch := "sm_" + strconv.Itoa(capability)
-		report := tool(t, "ptxas", "-v", "--warning-as-error", "-arch="+arch, "-o", file+".cubin", file)
-		used := resources.FindStringSubmatch(report)
-		if used == nil {
-			t.Fatalf("cannot read the report for %s:\n%s", arch, report)
-		}
-		// On sm_90 the assembler widens FP8 operands to FP16, and at the widest head they may not fit.
-		excused := capability == 90 && strings.Contains(entry, "fp8_d256")
-		if (used[1] != "0" || used[2] != "0") && !excused {
-			t.Errorf("on %s it has a stack of %s bytes, and spills %s", arch, used[1], used[2])
-		}
-		registers = append(registers, arch+": "+used[3])
+	report := tool(t, ptxas, "-v", "--warning-as-error", "-arch="+arch, "-o", file+".cubin", file)
+	used := resources.FindStringSubmatch(report)
+	if used == nil {
+		t.Fatalf("cannot read the report for %s:\n%s", arch, report)
 	}
-	t.Log("registers on", strings.Join(registers, ", "))
+	// On sm_90 the assembler widens FP8 operands to FP16, and at the widest head they may not fit.
+	excused := arch == "sm_90" && strings.Contains(entry, "fp8_d256")
+	if (used[1] != "0" || used[2] != "0") && !excused {
+		t.Errorf("on %s it has a stack of %s bytes, and spills %s", arch, used[1], used[2])
+	}
+	if lost := lostOverlap.FindString(report); lost != "" {
+		t.Error(lost)
+	}
+	if strings.Contains(text, "setmaxnreg") {
+		// The warps trade only what the block started with. With fewer, the consumers would wait for good.
+		threads, _ := strconv.Atoi(maxThreads.FindStringSubmatch(text)[1])
+		if want := strconv.Itoa(64 << 10 / threads &^ 7); used[3] != want {
+			t.Errorf("it starts with %s registers a thread, and setmaxnreg counts on %s", used[3], want)
+		}
+	}
+	t.Logf("%s registers on %s", used[3], arch)
+	return file + ".cubin"
 }

@@ -29,6 +29,11 @@ func (d Device) withDefaults() Device {
 	return d
 }
 
+// blocksPerSM is how many blocks an SM has shared memory for. The driver keeps 1 KB for each.
+func (d Device) blocksPerSM(sharedBytes int) int {
+	return (d.SharedPerBlock + 1024) / (sharedBytes + 1024)
+}
+
 // Unsupported says why a valid problem cannot run on a backend or a device.
 type Unsupported struct{ Reason string }
 

@@ -10,6 +10,10 @@ import (
 type Plan struct {
 	Buffers  []Buffer
 	Launches []Launch
+	// Tile is zero for a kernel with no choice of tiles.
+	Tile Tile
+	// Splits is how many ranges the keys are cut into, or 0 for a kernel that never cuts them.
+	Splits int
 }
 
 // Buffer is an allocation on the device, aligned to 256 bytes.
@@ -110,6 +114,9 @@ func (p Problem) Plan(d Device) (*Plan, error) {
 	if err := d.runs(p.Precision); err != nil {
 		return nil, err
 	}
+	if p.Backend == FlashHopper && d.Capability != 0 && d.Capability != hopperCapability {
+		return nil, unsupported("flash_hopper needs wgmma, which only compute capability 9.0 has (H100, H200), and this GPU has %d.%d; flash runs here", d.Capability/10, d.Capability%10)
+	}
 	if err := d.Holds(plan); err != nil {
 		return nil, err
 	}
@@ -136,8 +143,15 @@ func (p Problem) plan(d Device) (*Plan, error) {
 	if err := p.supported(); err != nil {
 		return nil, err
 	}
-	plan := &Plan{Buffers: p.Tensors()}
+	tile, err := p.tile(d)
+	if err != nil {
+		return nil, err
+	}
+	p = p.WithTile(tile)
+	plan := &Plan{Buffers: p.Tensors(), Tile: tile}
 	switch {
+	case p.Backend == FlashHopper:
+		p.planHopper(plan, d)
 	case p.Backend == Math:
 		p.planMath(plan)
 	case p.Backend == MemEfficient:

@@ -17,7 +17,7 @@ import (
 func TestWrongSettingsNameTheirKey(t *testing.T) {
 	for _, setting := range []string{
 		"batch=0", "heads=-1", "kv_heads=0", "head_dim=257", "kv_len=1e3", "query_len=99999999999999999999", "block_q=0",
-		"scale=0", "scale=NaN", "scale=inf", "precision=int8", "attention=cudnn", "causal=maybe", "page_size=",
+		"scale=0", "scale=NaN", "scale=inf", "precision=int8", "attention=cudnn", "causal=maybe", "page_size=", "stages=0", "batch=auto",
 	} {
 		key, value, _ := strings.Cut(setting, "=")
 		var wrong *kernels.SettingError
@@ -40,8 +40,13 @@ func TestWhatCannotRunSaysWhy(t *testing.T) {
 		"attention=paged batch=257":                           "raise max_num_seqs",
 		"attention=paged kv_len=2049":                         "= 2048",
 		"attention=math block_q=128":                          "fixed tiles",
-		"query_len=512 block_kv=48":                           "64 or 128, not 64 × 48",
-		"query_len=512 head_dim=256 block_q=128":              "of 64, not",
+		"query_len=512 block_kv=48":                           "or 128 × 128, not 64 × 48",
+		"query_len=512 head_dim=256 block_q=128":              "of 64 × 64, not",
+		"attention=flash_hopper":                              "only compute capability 9.0",
+		"attention=flash_hopper precision=fp8":                "takes fp16 and bf16",
+		"attention=flash_hopper head_dim=256":                 "at most 128",
+		"attention=flash_hopper stages=5":                     "not 64 × 64 in 5 stages",
+		"stages=2":                                            "only flash_hopper",
 		"attention=mem_efficient precision=fp32 head_dim=256": "192 KB of shared memory",
 		"attention=math query_len=32768 kv_len=32768":         "needs 48.13 GB",
 		"attention=math batch=65536 heads=1024 query_len=4194304 kv_len=4194304": "GB of GPU memory",
@@ -158,8 +163,7 @@ func TestRandomProblems(t *testing.T) {
 		p.HeadDim, p.PageSize = rapid.IntRange(1, 256).Draw(t, "head_dim"), rapid.IntRange(3, 40).Draw(t, "page_size")
 		p.Causal, p.Ragged = rapid.Bool().Draw(t, "causal"), p.Backend == kernels.Paged
 		p.Scale = rapid.SampledFrom([]float64{0, 1e-6, 1, 1000}).Draw(t, "scale")
-		p.BlockQ, p.BlockKV = rapid.SampledFrom(p.BlockSizes()).Draw(t, "block_q"), rapid.SampledFrom(p.BlockSizes()).Draw(t, "block_kv")
-		return p
+		return p.WithTile(rapid.SampledFrom(append(p.Tiles(), kernels.Tile{})).Draw(t, "tile"))
 	}).Filter(func(p kernels.Problem) bool {
 		_, err := p.Plan(smallGPU)
 		return err == nil

@@ -34,20 +34,42 @@ func TestCopyMovesWhatItClaims(t *testing.T) {
 }
 
 func TestMMALoopDoesWhatItClaims(t *testing.T) {
-	for _, precision := range kernels.Precisions {
-		plan, flops, err := kernels.MMALoop(kernels.Device{SMs: 1}, precision, 5)
-		if err != nil {
-			t.Fatal(err)
+	for _, capability := range []int{89, 90} {
+		for _, precision := range kernels.Precisions {
+			plan, flops, err := kernels.MMALoop(kernels.Device{Capability: capability, SMs: 1}, precision, 5)
+			if err != nil {
+				t.Fatal(err)
+			}
+			job, counts := run(t, plan)
+			// A warp's part of a wgmma with 128 columns is 16 MMAs.
+			mmas := counts.Sum("mma").Executed + 16*counts.Sum("wgmma.mma_async.sync.aligned.m64n128").Executed
+			if done := float64(mmas)*mmaFLOPs(precision) + float64(counts.Sum("fma").Executed)*2*32; done != flops {
+				t.Errorf("%s on %d: did %v FLOPs, and claims %v", precision, capability, done, flops)
+			}
+			first := make([]byte, 4)
+			if err := job.ReadOutput(first, 0); err != nil || math.IsNaN(kernels.FP32.Element(first, 0)) {
+				t.Errorf("%s on %d: the result is NaN (%v)", precision, capability, err)
+			}
 		}
-		job, counts := run(t, plan)
-		done := float64(counts.Sum("mma").Executed)*mmaFLOPs(precision) + float64(counts.Sum("fma").Executed)*2*32
-		if done != flops {
-			t.Errorf("%s: did %v FLOPs, and claims %v", precision, done, flops)
-		}
-		first := make([]byte, 4)
-		if err := job.ReadOutput(first, 0); err != nil || math.IsNaN(kernels.FP32.Element(first, 0)) {
-			t.Errorf("%s: the result is NaN (%v)", precision, err)
-		}
+	}
+	if _, _, err := kernels.MMALoop(kernels.Device{Capability: 100}, kernels.FP8, 1); err == nil {
+		t.Error("10.0 widens FP8, and yet gets an FP8 ceiling")
+	}
+}
+
+func TestStampsGiveTheClock(t *testing.T) {
+	plan := kernels.Stamps(kernels.Device{SMs: 3})
+	job, _ := run(t, plan)
+	stamps := make([]byte, plan.Buffers[0].Bytes)
+	if _, ok := kernels.SMClockMHz(stamps); ok {
+		t.Error("stamps that were never made give a clock")
+	}
+	if err := job.ReadOutput(stamps, 0); err != nil {
+		t.Fatal(err)
+	}
+	// The interpreter counts a cycle for each nanosecond.
+	if mhz, _ := kernels.SMClockMHz(stamps); mhz != 1000 {
+		t.Errorf("the clock is %v MHz", mhz)
 	}
 }
 

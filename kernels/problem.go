@@ -21,11 +21,12 @@ const (
 	Math         Backend = "math"
 	MemEfficient Backend = "mem_efficient"
 	Flash        Backend = "flash"
+	FlashHopper  Backend = "flash_hopper"
 	Paged        Backend = "paged"
 )
 
 // Backends lists every backend.
-var Backends = []Backend{Math, MemEfficient, Flash, Paged}
+var Backends = []Backend{Math, MemEfficient, Flash, FlashHopper, Paged}
 
 // Problem is one attention computation: softmax(scale·QKᵀ)·V for each head of
 // each sequence. Start from [Default].
@@ -43,9 +44,11 @@ type Problem struct {
 	// sees no key gives zeros.
 	Causal bool `json:"causal"`
 	// Scale multiplies the logits. 0 means 1/√HeadDim.
-	Scale   float64 `json:"scale"`
-	BlockQ  int     `json:"block_q"`
-	BlockKV int     `json:"block_kv"`
+	Scale float64 `json:"scale"`
+	// BlockQ, BlockKV and Stages make a [Tile]. Each may be [Auto].
+	BlockQ  int `json:"block_q"`
+	BlockKV int `json:"block_kv"`
+	Stages  int `json:"stages"`
 
 	// Only Paged reads the three limits of the page table.
 	PageSize        int `json:"page_size"`
@@ -55,13 +58,14 @@ type Problem struct {
 	Ragged bool `json:"ragged"`
 }
 
-const defaultBlock = 64
+// DefaultBlock is the default of BlockQ and BlockKV. It is in the names of stored series, so it cannot become Auto.
+const DefaultBlock = 64
 
 // Default returns the problem with every setting at its default.
 func Default() Problem {
 	return Problem{
 		Backend: Flash, Precision: FP16, Batch: 1, Heads: 8, QueryLen: 1, KVLen: 1024, HeadDim: 64, Causal: true,
-		BlockQ: defaultBlock, BlockKV: defaultBlock, PageSize: 16, MaxBlocksPerSeq: 128, MaxNumSeqs: 256,
+		BlockQ: DefaultBlock, BlockKV: DefaultBlock, PageSize: 16, MaxBlocksPerSeq: 128, MaxNumSeqs: 256,
 	}
 }
 
@@ -79,7 +83,7 @@ func (p Problem) Resolved() Problem {
 // Keys lists the settings that [Problem.Set] takes.
 var Keys = []string{
 	"attention", "precision", "batch", "heads", "kv_heads", "query_len", "kv_len", "head_dim", "causal", "scale",
-	"block_q", "block_kv", "page_size", "max_blocks_per_seq", "max_num_seqs", "ragged",
+	"block_q", "block_kv", "page_size", "max_blocks_per_seq", "max_num_seqs", "ragged", "stages",
 }
 
 // SettingError is a value that is wrong on any backend and any device.
@@ -100,12 +104,16 @@ type count struct {
 	limit int
 }
 
+func (c count) mayBeAuto() bool {
+	return c.key == "block_q" || c.key == "block_kv" || c.key == "stages"
+}
+
 func (p *Problem) counts() []count {
 	return []count{
 		{"batch", &p.Batch, 1 << 16}, {"heads", &p.Heads, 1024}, {"kv_heads", &p.KVHeads, 1024},
 		{"query_len", &p.QueryLen, 1 << 22}, {"kv_len", &p.KVLen, 1 << 22}, {"head_dim", &p.HeadDim, 256},
 		{"block_q", &p.BlockQ, 256}, {"block_kv", &p.BlockKV, 256}, {"page_size", &p.PageSize, 1 << 16},
-		{"max_blocks_per_seq", &p.MaxBlocksPerSeq, 1 << 22}, {"max_num_seqs", &p.MaxNumSeqs, 1 << 16},
+		{"max_blocks_per_seq", &p.MaxBlocksPerSeq, 1 << 22}, {"max_num_seqs", &p.MaxNumSeqs, 1 << 16}, {"stages", &p.Stages, 8},
 	}
 }
 
@@ -120,8 +128,14 @@ func (p *Problem) Set(key, value string) error {
 			continue
 		}
 		n, err := strconv.Atoi(value)
-		if err != nil || n < 1 || n > c.limit {
-			return wrong(fmt.Sprintf("a whole number from 1 to %d", c.limit))
+		switch want := fmt.Sprintf("a whole number from 1 to %d", c.limit); {
+		case err == nil && n >= 1 && n <= c.limit:
+		case !c.mayBeAuto():
+			return wrong(want)
+		case strings.EqualFold(value, "auto"):
+			n = Auto
+		default:
+			return wrong(want + ", or auto")
 		}
 		*c.value = n
 		return nil
@@ -166,7 +180,9 @@ func (p Problem) Validate() error {
 	p = p.Resolved()
 	var settings [][2]string
 	for _, c := range p.counts() {
-		settings = append(settings, [2]string{c.key, strconv.Itoa(*c.value)})
+		if *c.value != Auto || !c.mayBeAuto() {
+			settings = append(settings, [2]string{c.key, strconv.Itoa(*c.value)})
+		}
 	}
 	settings = append(settings, [2]string{"attention", string(p.Backend)}, [2]string{"precision", string(p.Precision)},
 		[2]string{"scale", fmt.Sprint(p.Scale)})

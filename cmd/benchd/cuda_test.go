@@ -131,6 +131,7 @@ func TestWhatADeviceCannotRunIsSkippedAndNeverReplaced(t *testing.T) {
 		"is compiled for block_q":     "query_len=20 block_q=48",
 		"KB of shared memory":         "attention=mem_efficient head_dim=256 block_kv=128",
 		"of GPU memory":               "kv_len=4000", // it would fit, but for another process
+		"only compute capability 9.0": "attention=flash_hopper",
 		"PyTorch build alone":         "attention=cudnn",
 		"gives this cell 0":           "devices=cpu",
 		"must be a divisor of heads,": "kv_heads=1,3 precision=fp8",
@@ -152,6 +153,21 @@ func TestWhatADeviceCannotRunIsSkippedAndNeverReplaced(t *testing.T) {
 	d.run(0, "roofline", "--set", "kv_heads=2,3").says("fp16 0.1074 TFLOPS", "(measured)", "is not in the table", `cells are left out: kv_heads is "3"`)
 }
 
+func smallHopper() cudatest.GPU {
+	gpu := cudatest.Usual("NVIDIA H100 80GB HBM3")
+	gpu.Capability, gpu.SharedPerBlock, gpu.MemoryBytes = 90, 227<<10, 4<<20
+	return gpu
+}
+
+func TestHoppersKernelRunsThroughTheDriversTensorMaps(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t).withCUDA(smallHopper())
+	d.write("a.yaml", "runner: cuda\nrounds: 1\nmatrix: {attention: [flash, flash_hopper], heads: 2, kv_heads: 1, head_dim: 72, query_len: 70, kv_len: 140, block_q: auto, stages: [auto, 3]}\n")
+	d.run(0, "run", "a.yaml").says("3 ok, 1 skipped", "only flash_hopper has a choice of stages")
+	d.expect(`select conditions->>'attention', conditions->>'block_q', observations->>'tile', observations ? 'mma_tflops' from receipts where status = 'ok' order by 1, 3`,
+		"flash,auto,128 × 64,true flash_hopper,auto,128 × 128 in 2 stages,true flash_hopper,auto,128 × 128 in 3 stages,true")
+}
+
 func TestFP8ReceiptsSayHowTheyRan(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
@@ -162,7 +178,8 @@ func TestFP8ReceiptsSayHowTheyRan(t *testing.T) {
 		d.withCUDA(gpu).run(0, "run", "a.yaml")
 	}
 	d.expect(`select observations->'fp8_native', observations->>'accumulation' is not null, observations->'peak_tflops',
-		array_to_string(warnings, '') like '%include the cost of launching%' from receipts order by gpu`, "false,true,1979,true true,true,242,false")
+		array_to_string(warnings, '') like '%include the cost of launching%', warnings::text like '%their limit and not FP8%' from receipts order by gpu`,
+		"false,true,1979,true,true true,true,242,false,false")
 }
 
 func TestAReviewersKernelIsCheckedAndTimedLikeTheOthers(t *testing.T) {
@@ -235,7 +252,7 @@ func TestKernelsCheck(t *testing.T) {
 	gpu.MemoryBytes = 8 << 20
 	d := newDesk(t).withCUDA(gpu)
 	for _, mode := range []*desk{d, d.with("STAND_IN_EXCLUSIVE=1")} {
-		mode.run(0, "kernels", "check", "head_dim=40,kv_len=9").says("11 of 15 cases agree with float64, 0 wrong or failed, 4 skipped", "compute capability 8.9")
+		mode.run(0, "kernels", "check", "head_dim=40,kv_len=9").says("11 of 17 cases agree with float64, 0 wrong or failed, 6 skipped", "compute capability 8.9", "needs wgmma")
 	}
 	d.run(2, "kernels", "check", "head_dim=48").says("no case has head_dim=48")
 	d.run(2, "kernels", "check", "precison=fp16").says(`did you mean "precision"`)
@@ -265,7 +282,7 @@ func TestTheBundleNeedsNoDatabaseAndWritesReceiptsForImport(t *testing.T) {
 	host := d.with("BENCHD_DB=postgres://nobody@/none?host="+d.dir, "HOME", "PYTHONPATH="+d.dir)
 
 	d.write("torch.py", "raise ImportError('not here')")
-	host.spawn("benchd-gpu/run", sets...).wait(0).says("NVIDIA A10G", "4 of 4 cases agree", "the build pytorch is left out", "flash unknown, flash_q128 unknown, paged unknown")
+	host.spawn("benchd-gpu/run", sets...).wait(0).says("NVIDIA A10G", "4 of 5 cases agree", "the build pytorch is left out", "flash unknown, flash_q128 unknown, paged unknown")
 
 	peer, _ := json.Marshal(map[string]any{"backends": "torch 0 (a stand-in)", "seconds": []float64{0.05}, "accuracy": map[string]int{"rows": 1}})
 	d.write("benchd-gpu/torch_sdpa.py", "#!/bin/sh\necho '{\"status\": \"ok\", "+string(peer[1:])+"'\n")

@@ -167,10 +167,11 @@ func checkFailure(cases []cuda.Case) error {
 // checkReport shows a row for each backend and precision. Its JSON and CSV have every case.
 func checkReport(cases []cuda.Case, gpu string) report.Report {
 	const mostNotes = 12
+	outcomeAt := slices.Index(kernels.Keys, "stages") // newer keys follow, so that no column moves
 	numeric := []string{"right", "wrong", "skipped", "largest error", "of its tolerance"}
 	r := report.Report{
 		Table: report.Table{Columns: append([]string{"attention", "precision"}, numeric...), Numeric: numeric},
-		Data:  cases, Records: [][]string{append(slices.Clone(kernels.Keys), "status", "reason", "max_error", "tolerance_used")},
+		Data:  cases, Records: [][]string{slices.Insert(slices.Clone(kernels.Keys), outcomeAt, "status", "reason", "max_error", "tolerance_used")},
 	}
 	var order [][2]string
 	groups, told := map[[2]string][]cuda.Case{}, map[string]bool{}
@@ -185,7 +186,7 @@ func checkReport(cases []cuda.Case, gpu string) report.Report {
 		for _, key := range kernels.Keys {
 			values = append(values, c.Conditions[key])
 		}
-		r.Records = append(r.Records, append(values, string(c.Status), c.Reason, report.Exact(c.MaxError), report.Exact(c.ToleranceUsed)))
+		r.Records = append(r.Records, slices.Insert(values, outcomeAt, string(c.Status), c.Reason, report.Exact(c.MaxError), report.Exact(c.ToleranceUsed)))
 		if c.Status == receipts.OK || told[c.Reason] {
 			continue
 		}
@@ -193,8 +194,10 @@ func checkReport(cases []cuda.Case, gpu string) report.Report {
 			skips = append(skips, "skipped: "+c.Reason)
 			continue
 		}
-		for _, key := range []string{"attention", "precision", "head_dim", "query_len", "kv_len", "causal", "block_q", "block_kv"} {
-			terms = append(terms, key+"="+c.Conditions[key])
+		for _, key := range []string{"attention", "precision", "head_dim", "query_len", "kv_len", "causal", "block_q", "block_kv", "stages"} {
+			if c.Conditions[key] != "" {
+				terms = append(terms, key+"="+c.Conditions[key])
+			}
 		}
 		r.Notes = append(r.Notes, fmt.Sprintf("%s %s: %s", strings.Join(terms, ","), c.Status, c.Reason))
 	}

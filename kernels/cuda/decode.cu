@@ -6,7 +6,7 @@
 // the GPU, and within a block among warps. Warps merge their results in shared
 // memory, and a second kernel merges those of the blocks.
 
-#include "softmax.cuh"
+#include "partial.cuh"
 
 constexpr int kWarps = 4, kThreads = kWarps * kWarpSize, kWarpRows = 16;
 
@@ -20,37 +20,6 @@ struct Split {
 struct Pages {
   uint64_t reciprocal;  // 2⁴⁰/size, rounded up: divides exactly at every allowed length
   int size, per_sequence;
-};
-
-// Four columns of a row's output over some of its keys, not yet divided by the
-// sum. In memory, a row of them is followed by its shift, its sum and 8 spare bytes.
-struct Partial {
-  static constexpr int kExtraFloats = 4;
-
-  float4 x = {};
-  float shift = kNoShift, sum = 0;
-
-  __device__ static Partial load(const float* row, int column, int width) {
-    const float2 stats = *reinterpret_cast<const float2*>(row + width);
-    return {*reinterpret_cast<const float4*>(row + column), stats.x, stats.y};
-  }
-
-  __device__ void store(float* row, int column, int width) const {
-    *reinterpret_cast<float4*>(row + column) = x;
-    if (column == 0) *reinterpret_cast<float2*>(row + width) = make_float2(shift, sum);
-  }
-
-  __device__ void absorb(const Partial& other) {
-    const float next = fmaxf(shift, other.shift), a = fast_exp2(shift - next), b = fast_exp2(other.shift - next);
-    x = make_float4(a * x.x + b * other.x.x, a * x.y + b * other.x.y, a * x.z + b * other.x.z, a * x.w + b * other.x.w);
-    sum = a * sum + b * other.sum;
-    shift = next;
-  }
-
-  __device__ void finish(Output* to) const {
-    const float scale = normalizer(sum);
-    store_four(to, make_float4(scale * x.x, scale * x.y, scale * x.z, scale * x.w));
-  }
 };
 
 // Finds a token's row of K and V, for one KV head of one sequence.

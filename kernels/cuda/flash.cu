@@ -4,8 +4,11 @@
 // see. Each warp owns some of the queries, so warps share K and V but never a
 // sum. The scores and the output stay in registers throughout. Loads hide
 // behind arithmetic: V arrives during Q·Kᵀ, and the next K during weights·V.
+//
+// Where that makes too few blocks to fill the GPU, the grid's y splits the keys
+// into ranges, and the kernel combine merges their results.
 
-#include "softmax.cuh"
+#include "partial.cuh"
 
 struct Work {
   unsigned head;  // counted across the batch
@@ -24,7 +27,7 @@ template <int kBlockQ> __device__ inline Work work_of_block(const Shape& shape, 
 }
 
 template <int kWidth, int kBlockQ, int kBlockKV, int kWarps>
-__device__ inline void flash(const Element* q, const Element* k, const Element* v, Output* out, const Shape& shape, int heads_together) {
+__device__ inline void flash(const Element* q, const Element* k, const Element* v, Output* out, const Shape& shape, int heads_together, float* partials) {
   constexpr int kThreads = kWarps * kWarpSize, kRows = kBlockQ / kWarps;
   constexpr int kRowBytes = kWidth * sizeof(Element), kSteps = kWidth / kDepth;
   // Q is read for every tile of keys: keep it in registers where 32 will hold it.
@@ -42,10 +45,12 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
   k += kv_start;
   v += kv_start;
   // Tiles that the mask hides from all the block's queries are never touched.
-  const int keys = shape.visible_keys(work.first_query + kBlockQ - 1, shape.kv_len);
+  const int visible = max(0, shape.visible_keys(work.first_query + kBlockQ - 1, shape.kv_len));
+  const int range_keys = ceil_div(visible, gridDim.y * kBlockKV) * kBlockKV;
+  const int first_key = blockIdx.y * range_keys, keys = min(visible, first_key + range_keys);
 
   copy_tile<kBlockQ, kThreads>(q_tile, q + (head_row + work.first_query) * pitch, pitch, shape.query_len - work.first_query, pitch);
-  copy_tile<kBlockKV, kThreads>(k_tile, k, pitch, keys, pitch);
+  copy_tile<kBlockKV, kThreads>(k_tile, k + first_key * pitch, pitch, keys - first_key, pitch);
   commit_copies();
   wait_for_copies<0>();
   __syncthreads();
@@ -62,7 +67,7 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
   Sums<kRows, kWidth> sums;
   OnlineSoftmax<kRows> softmax;
 #pragma unroll 1
-  for (int key = 0; key < keys; key += kBlockKV) {
+  for (int key = first_key; key < keys; key += kBlockKV) {
     copy_tile<kBlockKV, kThreads>(v_tile, v + key * pitch, pitch, keys - key, pitch);
     commit_copies();
 
@@ -86,8 +91,9 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
     wait_for_copies<0>();
     __syncthreads();  // the next K is here, and every warp is done with V
   }
-  const int row = warp_id() * kRows;
-  softmax.finish(sums, out + (head_row + work.first_query) * pitch + row * pitch, pitch, shape.query_len - work.first_query - row);
+  const int query = work.first_query + warp_id() * kRows, rows = shape.query_len - query;
+  if (gridDim.y == 1) softmax.finish(sums, out + (head_row + query) * pitch, pitch, rows);
+  else store_partials(sums, softmax, partials + ((head_row + query) * gridDim.y + blockIdx.y) * (pitch + Partial::kExtraFloats), gridDim.y, pitch, rows);
 }
 
 // Warps of 32 rows read K and V from shared memory half as often as warps of 16,
@@ -98,8 +104,9 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
 #define FLASH(width, block_q, block_kv, warps, min_blocks)                                               \
   extern "C" __global__ __launch_bounds__(warps * kWarpSize, min_blocks)                                 \
   void KERNEL(flash, _d##width##_q##block_q##_kv##block_kv)(                                             \
-      const Element* q, const Element* k, const Element* v, Output* out, Shape shape, int heads_together) { \
-    flash<width, block_q, block_kv, warps>(q, k, v, out, shape, heads_together);                         \
+      const Element* q, const Element* k, const Element* v, Output* out, Shape shape,                    \
+      int heads_together, float* partials) {                                                             \
+    flash<width, block_q, block_kv, warps>(q, k, v, out, shape, heads_together, partials);               \
   }
 
 FLASH(64, 64, 64, 4, 3)

@@ -1,6 +1,6 @@
-// The device's real ceiling for bandwidth, and two aids to timing.
+// The device's real ceiling for bandwidth, and the aids to timing.
 
-#include <stdint.h>
+#include "nanoseconds.cuh"
 
 constexpr int kThreads = 256;
 
@@ -28,13 +28,18 @@ extern "C" __global__ __launch_bounds__(kThreads) void flush_l2(uint4* buffer, i
   if ((x.x | x.y | x.z | x.w) & 1) buffer[i].x = 0;
 }
 
-__device__ inline uint64_t nanoseconds() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
 extern "C" __global__ void spin(uint64_t duration) {
   const uint64_t start = nanoseconds();
   while (nanoseconds() - start < duration) {}
 }
+
+// Each block notes its SM, that SM's count of cycles, and the time.
+extern "C" __global__ void stamp(uint64_t (*stamps)[3], int first) {
+  uint32_t sm;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+  const uint64_t time = nanoseconds(), cycles = clock64();
+  uint64_t* own = stamps[first + blockIdx.x];
+  own[0] = sm, own[1] = cycles, own[2] = time;
+}
+
+extern "C" __global__ void empty() {}

@@ -57,6 +57,11 @@ template <int kRows> struct OnlineSoftmax {
   // Turns scores into weights. If the shift must move, it first brings the output so far to the new scale.
   template <int kKeys, int kWidth>
   __device__ void weigh(Sums<kRows, kKeys>& scores, Sums<kRows, kWidth>& out, float scale_log2) {
+    weigh(scores, scale_log2, [&](int r, float decay) { out.scale_row(r, decay); });
+  }
+
+  // The same, where rescale(r, decay) sees to a row of the output. It returns whether the shift moved.
+  template <int kKeys, class Rescale> __device__ bool weigh(Sums<kRows, kKeys>& scores, float scale_log2, Rescale rescale) {
     float wanted[kLaneRows];
     bool outgrown = false;
 #pragma unroll
@@ -67,7 +72,8 @@ template <int kRows> struct OnlineSoftmax {
       wanted[r] = shift_for(largest, scale_log2);
       outgrown |= wanted[r] - shift[r] > kHeadroomLog2;
     }
-    if (__any_sync(kAllLanes, outgrown)) {
+    const bool moved = __any_sync(kAllLanes, outgrown);
+    if (moved) {
 #pragma unroll
       for (int r = 0; r < kLaneRows; r++) {
         float next = fmaxf(shift[r], wanted[r]);
@@ -76,8 +82,7 @@ template <int kRows> struct OnlineSoftmax {
         const float decay = fast_exp2(shift[r] - next);
         shift[r] = next;
         lane_sum[r] *= decay;
-#pragma unroll
-        for (int j = 0; j < 2 * out.kAcross; j++) out.at(r, j / 2, j % 2) *= decay;
+        rescale(r, decay);
       }
     }
 #pragma unroll
@@ -89,6 +94,7 @@ template <int kRows> struct OnlineSoftmax {
         lane_sum[r] += x;
       }
     }
+    return moved;
   }
 
   __device__ float row_sum(int r) const {

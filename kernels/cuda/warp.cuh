@@ -23,6 +23,11 @@ template <int kRows, int kColumns> struct Sums {
 
   // Element i (0 or 1) of the pair that this lane has in row 8r+g of tile column n.
   __device__ float& at(int r, int n, int i) { return tiles[r / 2][n][r % 2 * 2 + i]; }
+
+  __device__ void scale_row(int r, float by) {
+#pragma unroll
+    for (int j = 0; j < 2 * kAcross; j++) at(r, j / 2, j % 2) *= by;
+  }
 };
 
 // The left operand for 16 rows of a tile, and one step along them.

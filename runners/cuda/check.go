@@ -56,46 +56,61 @@ func awkward() []kernels.Problem {
 	}
 }
 
+// longForHopper has each of an H100's blocks go round its ring of stages, and on to further work.
+func longForHopper(p kernels.Problem) kernels.Problem {
+	p.Heads, p.KVHeads, p.QueryLen, p.KVLen = 36, 4, 200, 730
+	return p
+}
+
 // Cases returns what the check would run. For the built-in kernels, that is each of them.
 func (c Check) Cases() (cases []Case) {
-	add := func(p kernels.Problem) {
-		conditions := child.Settings(p)
-		if !slices.ContainsFunc(c.Where, func(term receipts.Term) bool { return !term.Matches(conditions[term.Key()]) }) {
-			cases = append(cases, Case{Conditions: conditions, problem: p})
-		}
-	}
+	var problems, hopper []kernels.Problem
 	for _, precision := range kernels.Precisions {
 		for _, headDim := range []int{40, 64, 80, 128, 256} {
 			for i, p := range awkward() {
 				p.Precision, p.HeadDim = precision, headDim
 				if userkernel.Is(c.Program) {
-					add(p)
+					problems = append(problems, p)
 					continue
 				}
 				for _, variant := range variantsOf(p, i == 0) {
-					add(variant)
+					switch {
+					case variant.Backend != kernels.FlashHopper:
+						problems = append(problems, variant)
+					case i == 0 && headDim%64 == 0:
+						hopper = append(hopper, variant, longForHopper(variant))
+					default:
+						hopper = append(hopper, variant)
+					}
 				}
 			}
+		}
+	}
+	for _, p := range append(problems, hopper...) {
+		conditions := child.Settings(p)
+		if !slices.ContainsFunc(c.Where, func(term receipts.Term) bool { return !term.Matches(conditions[term.Key()]) }) {
+			cases = append(cases, Case{Conditions: conditions, problem: p})
 		}
 	}
 	return cases
 }
 
-// variantsOf returns a problem on each backend that can run it, with each pair of block sizes if asked.
-func variantsOf(p kernels.Problem, everyBlock bool) (variants []kernels.Problem) {
+// sharesChildWith keeps flash_hopper apart, so that its faults leave no other kernel unchecked.
+func (c Case) sharesChildWith(other Case) bool {
+	return c.problem.Precision == other.problem.Precision && (c.problem.Backend == kernels.FlashHopper) == (other.problem.Backend == kernels.FlashHopper)
+}
+
+// variantsOf returns a problem on each backend that can run it, with each compiled tile if asked.
+func variantsOf(p kernels.Problem, everyTile bool) (variants []kernels.Problem) {
 	for _, p.Backend = range kernels.Backends {
 		p.Ragged = p.Backend == kernels.Paged
-		sizes := []int{p.BlockQ}
-		if everyBlock {
-			sizes = p.BlockSizes()
+		tiles := p.Tiles()
+		if !everyTile || len(tiles) == 0 {
+			tiles = []kernels.Tile{{Q: p.BlockQ, KV: p.BlockKV}}
 		}
-		for _, blockQ := range sizes {
-			for _, blockKV := range sizes {
-				variant := p
-				variant.BlockQ, variant.BlockKV = blockQ, blockKV
-				if _, err := variant.Plan(kernels.Device{}); err == nil {
-					variants = append(variants, variant)
-				}
+		for _, tile := range tiles {
+			if _, err := p.WithTile(tile).Plan(kernels.Device{}); err == nil {
+				variants = append(variants, p.WithTile(tile))
 			}
 		}
 	}
@@ -113,7 +128,7 @@ func (c Check) Run(ctx context.Context) ([]Case, error) {
 	cases := c.Cases()
 	var children sync.WaitGroup
 	for rest := cases; len(rest) > 0; {
-		n := slices.IndexFunc(rest, func(other Case) bool { return other.problem.Precision != rest[0].problem.Precision })
+		n := slices.IndexFunc(rest, func(other Case) bool { return !other.sharesChildWith(rest[0]) })
 		if n < 0 {
 			n = len(rest)
 		}

@@ -80,7 +80,7 @@ func TestTheDefaults(t *testing.T) {
 
 func TestTheCheckReachesEveryAttentionKernel(t *testing.T) {
 	unreached := slices.DeleteFunc(kernels.Entries(), func(entry string) bool {
-		return slices.Contains([]string{"copy", "spin", "flush_l2"}, entry) || strings.HasPrefix(entry, "mma_loop")
+		return slices.Contains([]string{"copy", "spin", "flush_l2", "stamp", "empty"}, entry) || strings.Contains(entry, "mma_loop")
 	})
 	cases := Check{Program: Program()}.Cases()
 	for _, c := range cases {

@@ -59,6 +59,9 @@ func (*Runner) Setting(key, value string) (string, error) {
 	if key == "ragged" && !p.Ragged {
 		return "off", nil
 	}
+	if key == "stages" && p.Stages == kernels.Auto {
+		return "auto", nil
+	}
 	return child.Settings(p)[key], nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/benchd-dev/benchd/kernels"
 	"github.com/benchd-dev/benchd/kernels/ptxtest"
 )
 
@@ -21,7 +22,7 @@ type kernel struct {
 	sharedBytes int
 }
 
-var header = regexp.MustCompile(`(?s)\.version (\d+)\.(\d+).*?\.target sm_(\d+)`)
+var header = regexp.MustCompile(`(?s)\.version (\d+)\.(\d+).*?\.target sm_(\d+)(a?)`)
 
 // load refuses what the driver's compiler would, and says why in a log with so much room.
 func (s *session) load(ptx string, room int) answer {
@@ -43,6 +44,9 @@ func (s *session) load(ptx string, room int) answer {
 	}
 	if number(3) > s.gpu.Capability {
 		return refuse("INVALID_PTX", "the .target is higher than the GPU")
+	}
+	if found[4] == "a" && number(3) != s.gpu.Capability {
+		return refuse("INVALID_PTX", "the .target is for another GPU alone")
 	}
 	module, err := ptxtest.Parse(ptx)
 	if err != nil {
@@ -85,6 +89,16 @@ func (s *session) optIn(k *kernel, sharedBytes int) answer {
 	return answer{}
 }
 
+func (s *session) tensorMap(n [10]uint64) answer {
+	m := kernels.TensorMap{Sizes: n[1:4], Strides: n[4:6], Box: []uint32{uint32(n[6]), uint32(n[7]), uint32(n[8])}, SwizzleBytes: int(n[9])}
+	encoded, err := ptxtest.EncodeTensorMap(m, n[0])
+	if err != nil {
+		s.t.Log("the stand-in:", err)
+		return invalidValue
+	}
+	return answer{bytes: encoded}
+}
+
 func (s *session) launch(n [10]uint64, packed []byte) answer {
 	k := lookUp[kernel](s, n[0])
 	grid, block, sharedBytes := [3]int{int(n[2]), int(n[3]), int(n[4])}, [3]int{int(n[5]), int(n[6]), int(n[7])}, int(n[8])
@@ -103,7 +117,7 @@ func (s *session) launch(n [10]uint64, packed []byte) answer {
 	}
 	s.passTime(k.name, args)
 	// Running again on the same inputs, or for nothing but time, would only cost the test its own.
-	if s.executed[state] || k.name == "spin" || strings.HasPrefix(k.name, "mma_loop") {
+	if s.executed[state] || k.name == "spin" || strings.Contains(k.name, "mma_loop") {
 		return answer{}
 	}
 	s.executed[state] = true

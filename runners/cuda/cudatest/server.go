@@ -131,6 +131,8 @@ func (s *session) answer(function string, n [10]uint64, data []byte) answer {
 		return s.optIn(lookUp[kernel](s, n[0]), int(n[1]))
 	case "launch":
 		return s.launch(n, data)
+	case "tensor map":
+		return s.tensorMap(n)
 	case "stream":
 		return s.add(&stream{})
 	case "event":

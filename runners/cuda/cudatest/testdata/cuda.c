@@ -20,7 +20,7 @@
 static const struct { CUresult code; const char *name; } errors[] = {
     ERROR(INVALID_VALUE), ERROR(OUT_OF_MEMORY), ERROR(NOT_INITIALIZED), ERROR(NO_DEVICE), ERROR(INVALID_DEVICE),
     ERROR(INVALID_CONTEXT), ERROR(INVALID_PTX), ERROR(UNSUPPORTED_PTX_VERSION), ERROR(INVALID_HANDLE), ERROR(NOT_FOUND),
-    ERROR(NOT_READY), ERROR(ILLEGAL_ADDRESS), ERROR(SYSTEM_DRIVER_MISMATCH), ERROR(DEVICE_UNAVAILABLE), ERROR(UNKNOWN),
+    ERROR(NOT_READY), ERROR(ILLEGAL_ADDRESS), ERROR(LAUNCH_FAILED), ERROR(SYSTEM_DRIVER_MISMATCH), ERROR(DEVICE_UNAVAILABLE), ERROR(UNKNOWN),
 };
 #define ERRORS (sizeof errors / sizeof *errors)
 
@@ -156,6 +156,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     memcpy(packed + size, parameters[i], function->sizes[i]);
   }
   return forward(REQUEST("launch", size, function->handle, (uintptr_t)stream, gx, gy, gz, bx, by, bz, shared), packed, NULL, NULL);
+}
+
+// It takes what the interpreter models: three dimensions of 16-bit elements, every one copied, and zeros outside.
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, const cuuint64_t *sizes,
+                                const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  static const int spans[] = {[CU_TENSOR_MAP_SWIZZLE_32B] = 32, [CU_TENSOR_MAP_SWIZZLE_64B] = 64, [CU_TENSOR_MAP_SWIZZLE_128B] = 128};
+  REQUIRE(CAPABILITY >= 90 && (uintptr_t)map % 64 == 0 && type == CU_TENSOR_MAP_DATA_TYPE_UINT16 && rank == 3, INVALID_VALUE);
+  REQUIRE(steps[0] == 1 && steps[1] == 1 && steps[2] == 1 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE, INVALID_VALUE);
+  REQUIRE(swizzle <= CU_TENSOR_MAP_SWIZZLE_128B && promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B, INVALID_VALUE);
+  REQUIRE(fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, INVALID_VALUE);
+  return forward(REQUEST("tensor map", 0, (uintptr_t)address, sizes[0], sizes[1], sizes[2], strides[0], strides[1], box[0], box[1], box[2], spans[swizzle]),
+                 NULL, NULL, map);
 }
 
 // A stream that does not block would race with the copies, which go to the null stream.

@@ -117,10 +117,13 @@ func (p *process) load(ctx context.Context, problem kernels.Problem, report *Rep
 		return nil, err
 	}
 	if p.kernel == "" {
-		report.Observations["accumulation"] = device.Accumulation(problem.Precision)
-		if problem.Precision == kernels.FP8 {
-			report.Observations["fp8_native"] = device.NativeFP8()
-		}
+		noteArithmetic(device, problem.Precision, report)
+	}
+	if plan.Tile != (kernels.Tile{}) {
+		report.Observations["tile"] = plan.Tile.String()
+	}
+	if plan.Splits > 0 {
+		report.Observations["key_splits"] = plan.Splits
 	}
 	var entries []string
 	for _, launch := range plan.Launches {
@@ -128,6 +131,18 @@ func (p *process) load(ctx context.Context, problem kernels.Problem, report *Rep
 	}
 	report.Observations["kernels"], report.PeakBytes = entries, plan.Bytes()
 	return p.gpu.load(plan, source)
+}
+
+const widenedFP8Warning = "on this GPU benchd's kernels widen FP8 to FP16 before they multiply, so this speed is their limit and not FP8's"
+
+func noteArithmetic(device kernels.Device, precision kernels.Precision, report *Report) {
+	report.Observations["accumulation"] = device.Accumulation(precision)
+	if precision != kernels.FP8 {
+		return
+	}
+	if report.Observations["fp8_native"] = device.NativeFP8(); !device.NativeFP8() {
+		report.Warnings = append(report.Warnings, widenedFP8Warning)
+	}
 }
 
 // checked loads a problem, runs it once, and hands it to next if the output is right.

@@ -87,10 +87,11 @@ func (l *loaded) prepare(launch kernels.Launch, source func(entry string) (strin
 		prepared.Grid[i], prepared.Block[i] = uint32(launch.Grid[i]), uint32(launch.Block[i])
 	}
 	for _, argument := range launch.Args {
-		if argument.Buffer != "" {
-			argument.Value = binary.LittleEndian.AppendUint64(nil, l.buffers[argument.Buffer].address)
+		value, err := l.valueOf(argument)
+		if err != nil {
+			return prepared, err
 		}
-		prepared.Arguments = append(prepared.Arguments, argument.Value)
+		prepared.Arguments = append(prepared.Arguments, value)
 	}
 	ptx, err := source(launch.Entry)
 	if err != nil {
@@ -102,6 +103,16 @@ func (l *loaded) prepare(launch kernels.Launch, source func(entry string) (strin
 		}
 	}
 	return l.gpu.modules[ptx].Prepare(prepared)
+}
+
+func (l *loaded) valueOf(argument kernels.Arg) ([]byte, error) {
+	switch address := l.buffers[argument.Buffer].address; {
+	case argument.Map != nil:
+		return l.gpu.EncodeTensorMap(*argument.Map, address)
+	case argument.Buffer != "":
+		return binary.LittleEndian.AppendUint64(nil, address), nil
+	}
+	return argument.Value, nil
 }
 
 // notANumber in every byte is a NaN in every precision.

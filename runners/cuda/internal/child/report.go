@@ -59,7 +59,7 @@ func DeviceOf(gpu driver.Properties) kernels.Device {
 	return kernels.Device{Capability: gpu.Capability, SMs: gpu.SMs, SharedPerBlock: gpu.SharedBytes, MemoryBytes: gpu.MemoryBytes, L2Bytes: int64(gpu.L2Bytes)}
 }
 
-// Settings spells out a problem. It leaves out the scale and ragged at their defaults.
+// Settings spells out a problem. It leaves out the scale, ragged and stages at their defaults.
 func Settings(p kernels.Problem) receipts.Conditions {
 	onOrOff := map[bool]string{true: "on", false: "off"}
 	settings := receipts.Conditions{"attention": string(p.Backend), "precision": string(p.Precision), "causal": onOrOff[p.Causal]}
@@ -67,7 +67,12 @@ func Settings(p kernels.Problem) receipts.Conditions {
 		"batch": p.Batch, "heads": p.Heads, "kv_heads": p.Resolved().KVHeads, "query_len": p.QueryLen, "kv_len": p.KVLen, "head_dim": p.HeadDim,
 		"block_q": p.BlockQ, "block_kv": p.BlockKV, "page_size": p.PageSize, "max_blocks_per_seq": p.MaxBlocksPerSeq, "max_num_seqs": p.MaxNumSeqs,
 	} {
-		settings[key] = strconv.Itoa(count)
+		if settings[key] = strconv.Itoa(count); count == kernels.Auto {
+			settings[key] = "auto"
+		}
+	}
+	if p.Stages != kernels.Auto {
+		settings["stages"] = strconv.Itoa(p.Stages)
 	}
 	if p.Scale != 0 {
 		settings["scale"] = strconv.FormatFloat(p.Scale, 'f', -1, 64)

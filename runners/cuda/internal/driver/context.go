@@ -13,8 +13,9 @@ import (
 // made it, and lasts as long as the process.
 type Context struct {
 	Properties
-	api    *api
-	stream handle
+	api     *api
+	version int
+	stream  handle
 	// start and end are the events that Time records.
 	start, end handle
 }
@@ -23,7 +24,7 @@ type Context struct {
 // where the driver keeps the current context.
 func (d *Device) NewContext() (*Context, error) {
 	runtime.LockOSThread()
-	c := &Context{Properties: d.Properties, api: d.api}
+	c := &Context{Properties: d.Properties, api: d.api, version: d.version}
 	var context handle
 	if err := c.api.check("creating a context on the GPU", c.api.primaryCtxRetain(&context, d.id)); err != nil {
 		return nil, err

@@ -68,8 +68,9 @@ type Properties struct {
 // A Device is a GPU on which nothing has been created yet.
 type Device struct {
 	Properties
-	api *api
-	id  int32
+	api     *api
+	id      int32
+	version int
 }
 
 // Open returns the first GPU that CUDA_VISIBLE_DEVICES shows. It takes none of the GPU's memory.
@@ -92,7 +93,7 @@ func Open() (*Device, error) {
 	case err != nil:
 		return nil, err
 	}
-	d := &Device{api: a, Properties: Properties{CUDA: versionName(version)}}
+	d := &Device{api: a, version: version, Properties: Properties{CUDA: versionName(version)}}
 	if err := a.check("opening the GPU", a.deviceGet(&d.id, 0)); err != nil {
 		return nil, err
 	}

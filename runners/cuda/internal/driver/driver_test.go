@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/benchd-dev/benchd/kernels"
 	"github.com/benchd-dev/benchd/runners/cuda/cudatest"
 )
 
@@ -37,6 +38,11 @@ func TestTheConstantsAreTheHeaders(t *testing.T) {
 		"CU_JIT_ERROR_LOG_BUFFER":                               jitErrorLogBuffer, "CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES": jitErrorLogBufferSize,
 		"CU_DEVICE_ATTRIBUTE_COMPUTE_MODE": attributeComputeMode, "CU_COMPUTEMODE_DEFAULT": computeModeDefault,
 		"CU_STREAM_DEFAULT": streamDefault, "CU_EVENT_DEFAULT": eventDefault,
+		"sizeof(CUtensorMap)": kernels.TensorMapBytes, "alignof(CUtensorMap)": tensorMapAlignment,
+		"CU_TENSOR_MAP_DATA_TYPE_UINT16": tensorMapUint16, "CU_TENSOR_MAP_INTERLEAVE_NONE": tensorMapNoInterleave,
+		"CU_TENSOR_MAP_L2_PROMOTION_L2_128B": tensorMapPromoteTo128, "CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE": tensorMapFillZeros,
+		"CU_TENSOR_MAP_SWIZZLE_NONE": int(tensorMapSwizzles[0]), "CU_TENSOR_MAP_SWIZZLE_32B": int(tensorMapSwizzles[32]),
+		"CU_TENSOR_MAP_SWIZZLE_64B": int(tensorMapSwizzles[64]), "CU_TENSOR_MAP_SWIZZLE_128B": int(tensorMapSwizzles[128]),
 	} {
 		fmt.Fprintf(&source, "static_assert(%s == %d, \"\");\n", name, value)
 	}

@@ -36,7 +36,16 @@ const (
 
 	streamDefault = 0
 	eventDefault  = 0
+
+	tensorMapUint16       = 1
+	tensorMapNoInterleave = 0
+	tensorMapPromoteTo128 = 2
+	tensorMapFillZeros    = 0
+	tensorMapAlignment    = 64
 )
+
+// tensorMapSwizzles is CUtensorMapSwizzle, by the bytes that a swizzle spans.
+var tensorMapSwizzles = map[int]int32{0: 0, 32: 1, 64: 2, 128: 3}
 
 // An api holds the driver's functions.
 type api struct {
@@ -72,6 +81,9 @@ type api struct {
 	eventRecord       func(event, stream handle) result
 	eventQuery        func(event handle) result
 	eventElapsedTime  func(milliseconds *float32, start, end handle) result
+
+	tensorMapEncodeTiled func(encoded unsafe.Pointer, element int32, rank uint32, address uint64, sizes, strides *uint64, box, steps *uint32,
+		interleave, swizzle, promotion, fill int32) result
 }
 
 // symbols names each function as cuda.h does after its macros. The library keeps
@@ -92,6 +104,8 @@ func (a *api) symbols() map[string]any {
 
 		"cuStreamCreate": &a.streamCreate, "cuStreamSynchronize": &a.streamSynchronize,
 		"cuEventCreate": &a.eventCreate, "cuEventRecord": &a.eventRecord, "cuEventQuery": &a.eventQuery, "cuEventElapsedTime": &a.eventElapsedTime,
+
+		"cuTensorMapEncodeTiled": &a.tensorMapEncodeTiled,
 	}
 }
 

@@ -63,7 +63,8 @@ func (c Compiler) PTX(ctx context.Context, path string, p kernels.Problem, capab
 	}
 	flags := []string{
 		"--ptx", "-O3", "-std=c++17", "-x", "cu", fmt.Sprint("-DBENCHD_PRECISION=", slices.Index(precisionCodes, p.Precision)+1),
-		fmt.Sprint("-DBENCHD_HEAD_DIM=", p.HeadDim), fmt.Sprint("-DBENCHD_BLOCK_Q=", p.BlockQ), fmt.Sprint("-DBENCHD_BLOCK_KV=", p.BlockKV),
+		fmt.Sprint("-DBENCHD_HEAD_DIM=", p.HeadDim),
+		fmt.Sprint("-DBENCHD_BLOCK_Q=", cmp.Or(p.BlockQ, kernels.DefaultBlock)), fmt.Sprint("-DBENCHD_BLOCK_KV=", cmp.Or(p.BlockKV, kernels.DefaultBlock)),
 	}
 	version := process.Run(ctx, process.Spec{Argv: []string{nvcc, "--version"}}).Stdout
 	entry := filepath.Join(c.Cache, "ptx", filehash.Text(slices.Concat(flags, []string{

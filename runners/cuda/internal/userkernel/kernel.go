@@ -115,6 +115,9 @@ func Takes(p kernels.Problem) error {
 	if p.Backend == kernels.Paged || p.Ragged {
 		return &kernels.Unsupported{Reason: entry + " takes K and V whole, for sequences of one length, so it cannot stand in for paged"}
 	}
+	if p.Stages != kernels.Auto {
+		return &kernels.Unsupported{Reason: "only benchd's own flash_hopper has a choice of stages"}
+	}
 	return nil
 }
 
@@ -140,7 +143,7 @@ func (k *Kernel) Plan(p kernels.Problem, d kernels.Device) (*kernels.Plan, error
 	case p.Batch > mostGridRows:
 		return unsupported("batch is %d, and a grid holds %d sequences", p.Batch, mostGridRows)
 	}
-	rows := cmp.Or(k.rows, p.BlockQ)
+	rows := cmp.Or(k.rows, p.BlockQ, kernels.DefaultBlock)
 	launch := kernels.Launch{
 		Entry: entry, Grid: [3]int{(p.QueryLen + rows - 1) / rows * cmp.Or(k.splits, 1), p.Heads, p.Batch},
 		Block: [3]int{cmp.Or(k.threads, 128), 1, 1}, SharedBytes: k.sharedBytes,
