@@ -30,6 +30,15 @@ func (s *scanner) readBatchedSettings(text string) {
 	}
 }
 
+func (s *scanner) isBatched(t *table) bool {
+	if !t.has("pp", "tg", "s_pp_t_s", "s_tg_t_s") {
+		return false
+	}
+	t.row = s.readBatchedCells
+	s.suspect(t.line, "llama-batched-bench or llama-sweep-bench printed its header and no rows, as when it fails before its first test")
+	return true
+}
+
 func (s *scanner) readBatchedCells(t *table, cells []string, l line) bool {
 	cells = t.fitted(cells)
 	if _, err := strconv.Atoi(cells[0]); err != nil || t.closed && !strings.HasPrefix(strings.TrimSpace(l.text), "|") {
@@ -54,12 +63,16 @@ func (s *scanner) readBatchedCells(t *table, cells []string, l line) bool {
 	return true
 }
 
-func (s *scanner) readBatchedObject(members []member, line int) {
+func (s *scanner) readBatchedObject(n node) bool {
+	if !n.has("speed_pp") || !n.has("speed_tg") {
+		return false
+	}
 	row := llamaRow{}
-	for _, m := range members {
+	for _, m := range n.members {
 		row[keyOf(m.name)] = textOf(m.value)
 	}
-	s.readBatchedRow(row, result{line: line})
+	s.readBatchedRow(row, result{line: n.line()})
+	return true
 }
 
 // readBatchedRow makes a receipt of each phase. Their sum follows from the two.

@@ -57,8 +57,12 @@ func FuzzHandKept(f *testing.F) {
 func FuzzBatched(f *testing.F) {
 	fuzz(f, batchedTable, `{"pp": 8, "pl": 1, "speed_pp": 1, "speed_tg": 2}`)
 }
-func FuzzNVBench(f *testing.F) { fuzz(f, nvbenchJSON) }
-func FuzzGoogle(f *testing.F)  { fuzz(f, googleJSON) }
+func FuzzNVBench(f *testing.F)   { fuzz(f, nvbenchJSON) }
+func FuzzGoogle(f *testing.F)    { fuzz(f, googleJSON) }
+func FuzzHyperfine(f *testing.F) { fuzz(f, hyperfineJSON) }
+func FuzzPytest(f *testing.F)    { fuzz(f, pytestJSON) }
+func FuzzHistory(f *testing.F)   { fuzz(f, "window.BENCHMARK_DATA = "+historyJSON, historyJSON) }
+func FuzzServing(f *testing.F)   { fuzz(f, vllmJSON, sglangJSON) }
 func FuzzGo(f *testing.F) {
 	fuzz(f, goText, "Unit x better=lower\n--- FAIL: BenchmarkB\n", `{"Action":"output","Output":"BenchmarkA 1 3 ns/op\n"}`)
 }

@@ -26,7 +26,10 @@ var (
 )
 
 // readGoogle makes a receipt of each row's real time.
-func (s *scanner) readGoogle(o *object, file gjson.Result) {
+func (s *scanner) readGoogle(file node) bool {
+	if !file.has("benchmarks") || !file.has("context") {
+		return false
+	}
 	context := membersOf(file.Get("context"))
 	shared := receipts.Conditions{}
 	for _, m := range context {
@@ -36,8 +39,8 @@ func (s *scanner) readGoogle(o *object, file gjson.Result) {
 		}
 	}
 	if len(shared) > mostConditions {
-		s.fail(o.firstLine, "the context has more than %d entries", mostConditions)
-		return
+		s.fail(file.line(), "the context has more than %d entries", mostConditions)
+		return true
 	}
 	shared["runner"] = "google-benchmark"
 	shared.Set("host", find(context, "host_name").Str)
@@ -52,10 +55,10 @@ func (s *scanner) readGoogle(o *object, file gjson.Result) {
 	date, _ := parseDate(find(context, "date").Str, s.options.Dates)
 
 	repeated, block := map[string]bool{}, textOf(file.Get("benchmarks.0.real_time"))
-	s.suspect(o.firstLine, "Google Benchmark's list of benchmarks is empty")
+	s.suspect(file.line(), "Google Benchmark's list of benchmarks is empty")
 	eachNamed(file.Get("benchmarks"), "name", func(name string, row gjson.Result) {
 		members := membersOf(row)
-		r := result{format: formatGoogle, line: o.lineOf(row), block: block}
+		r := result{format: formatGoogle, line: file.lineOf(row), block: block}
 		r.Conditions, r.MeasuredAt, r.Warnings = shared.With(), date, slices.Clone(warnings)
 		r.Metric, r.Better = "real_time_"+cmp.Or(keyOf(find(members, "time_unit").Str), "ns"), receipts.Lower
 		r.Note = find(members, "label").Str
@@ -85,6 +88,7 @@ func (s *scanner) readGoogle(o *object, file gjson.Result) {
 		r.Conditions.Set("test", name)
 		s.emit(r)
 	})
+	return true
 }
 
 // aggregateOf returns the benchmark that a row sums up and how, or "" for a measurement.

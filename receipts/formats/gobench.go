@@ -179,11 +179,15 @@ func (s *scanner) flushGo() {
 }
 
 // readGoEvent reads go test -json, whose events hold the text in pieces.
-func (s *scanner) readGoEvent(members []member, number int) {
+func (s *scanner) readGoEvent(n node) bool {
+	if !n.has("action") || !n.has("output") {
+		return false
+	}
 	g := &s.goBench
-	if g.event += find(members, "output").Str; strings.HasSuffix(g.event, "\n") || len(g.event) > longestCondition {
+	if g.event += n.get("output").Str; strings.HasSuffix(g.event, "\n") || len(g.event) > longestCondition {
 		text := strings.TrimRight(g.event, "\r\n")
 		g.event = ""
-		s.readGo(line{text: text, number: number})
+		s.readGo(line{text: text, number: n.line()})
 	}
+	return true
 }

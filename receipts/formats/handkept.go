@@ -56,7 +56,7 @@ func withUsualNames(names []string) []string {
 // isHandKept reports whether a header is that of a table of results, and gives
 // its columns their usual names. A README's summary of its llama-bench tables
 // must not be one, so an alias of tok_per_sec counts only beside a label.
-func (s *scanner) isHandKept(t *table, text string) bool {
+func (s *scanner) isHandKept(t *table) bool {
 	usual := &table{names: withUsualNames(t.names)}
 	labelled := t.has("label") || t.separator != '|' && usual.has("label")
 	hasFigures := t.has(receipts.TokensPerSecond) || labelled && usual.has(receipts.TokensPerSecond) || t.has("label", "metric", "value")
@@ -65,10 +65,10 @@ func (s *scanner) isHandKept(t *table, text string) bool {
 		return false
 	case s.table != nil && s.table.handKept && !labelled && !slices.Equal(usual.names, s.table.names):
 		return false // a row that names its metric
-	case t.separator != '|' && strings.Contains(text, "`"):
+	case t.separator != '|' && strings.Contains(strings.Join(t.titles, ""), "`"):
 		return false // a sentence about the columns
 	}
-	t.names = usual.names
+	t.names, t.row, t.handKept = usual.names, s.readHandCells, true
 	return true
 }
 
@@ -110,6 +110,14 @@ func splitNumber(t *table, cells []string, l line) string {
 	return ""
 }
 
+// namesUnits is true of a row with a bare unit, such as GB, where a figure belongs.
+func namesUnits(fields []field) bool {
+	return slices.ContainsFunc(fields, func(f field) bool {
+		_, isMemory := memory.factors[strings.ToLower(f.text)]
+		return slices.Contains(figureColumns, f.name) && f.text != "" && (isMemory || scaledUnit().MatchString(f.text))
+	})
+}
+
 func isDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
 func (s *scanner) readHandCells(t *table, cells []string, l line) bool {
@@ -132,13 +140,18 @@ func (s *scanner) readHandCells(t *table, cells []string, l line) bool {
 		return true
 	}
 	t.ragged = t.ragged || short
-	if t.rows++; t.rows == 1 && !containsDigit(l.text) && unitsRow().MatchString(l.text) {
+	if t.rows++; t.rows == 1 && !containsDigit(l.text) && (unitsRow().MatchString(l.text) || namesUnits(t.fields(cells))) {
 		for _, f := range t.fields(cells) {
 			if slices.Contains(figureColumns, f.name) && f.name != peakMemMB && scaledUnit().MatchString(f.text) {
 				s.fail(l.number, "the unit of %s is %s; write it in each cell, as in 295K or 512 MB, and delete this row", f.name, quoted(f.text))
 			}
 		}
 		s.skip(l.number, "the row gives units and no figures")
+		return true
+	}
+	// Before its cells are read: the word may stand in the column of dates.
+	if first := cells[0]; isSummaryRow(first) && !t.has("id", "run") && (t.names[0] == "measured_at" || !t.has("label") || t.cell(cells, "label") == "") {
+		s.skip(l.number, "the row %s is derived from the others", quoted(first))
 		return true
 	}
 	s.hand.semicolons = s.hand.semicolons || t.separator == ';'

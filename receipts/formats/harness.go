@@ -132,3 +132,10 @@ func sectionWithin(around []field, name string) string {
 	}
 	return name
 }
+
+// setUsersOwn makes a condition of a key that a user chose. What the format itself says stands.
+func (r *result) setUsersOwn(f field) {
+	if key := conditionKey(keyOf(f.name)); isUsable(f, key) && r.Conditions[key] == "" {
+		r.Conditions[key] = f.text
+	}
+}

@@ -59,10 +59,13 @@ func isOwnColumn(name string) bool {
 	return isCommonSetting(name) || strings.HasPrefix(name, "n_") || name == "model_size" || name == "build_commit" || name == "f16_kv"
 }
 
-func (s *scanner) readLlamaObject(members []member, harness []field, line int) {
-	row := make(llamaRow, len(members))
+func (s *scanner) readLlamaObject(n node) bool {
+	if !n.has("avg_ts") || !n.has("n_prompt") && !n.has("n_gen") && !n.has("test") {
+		return false
+	}
+	row := make(llamaRow, len(n.members))
 	var samples []float64
-	for _, m := range members {
+	for _, m := range n.members {
 		if m.name == "samples_ts" {
 			_ = eachItem(m.value, gjson.Number, func(item gjson.Result) { samples = append(samples, item.Num) }) // the mean stands without them
 		} else {
@@ -70,11 +73,24 @@ func (s *scanner) readLlamaObject(members []member, harness []field, line int) {
 		}
 	}
 	delete(row, "")
-	if r, ok := s.llamaResult(row, s.log, formatLlamaJSON, line); ok {
+	if r, ok := s.llamaResult(row, s.log, formatLlamaJSON, n.line()); ok {
 		r.Samples = samples
-		r.addHarness(harness)
+		// The rest of a launch that is still warming up stays within a few percent.
+		if len(samples) > 2 && samples[0] < 0.75*slices.Min(samples[1:]) {
+			r.Warnings = append(r.Warnings, "the first sample is far below the rest, as before a warm-up, and pulls the mean down")
+		}
+		r.addHarness(n.harness)
 		s.emit(r)
 	}
+	return true
+}
+
+func (s *scanner) isLlamaCSV(t *table) bool {
+	if !t.has("avg_ts") || !t.has("n_prompt") && !t.has("n_gen") && !t.has("test") {
+		return false
+	}
+	t.row, s.sawLlamaHeader = s.readLlamaCells, true
+	return true
 }
 
 // readLlamaCells reads a row of the CSV, which may have a log's lines among its rows.
@@ -132,7 +148,11 @@ func (s *scanner) llamaResult(row llamaRow, log llamaLog, format string, line in
 		r.Conditions.Set("commit", commit)
 	}
 	for _, name := range []string{"build_number", "model_n_params", "stddev_ts"} {
-		if number, ok := leadingNumber(row.take(name)); ok {
+		text := row.take(name)
+		if name == "build_number" || name == "model_n_params" && !strings.Contains(text, "e") {
+			text = withoutThousands(text)
+		}
+		if number, ok := leadingNumber(text); ok {
 			r.observe(name, number)
 		}
 	}
@@ -407,3 +427,5 @@ var (
 func mayBeSecret(key, value string) bool {
 	return secretKey().MatchString(key) || secretText().MatchString(value)
 }
+
+func withoutSecrets(text string) string { return secretText().ReplaceAllString(text, "[hidden]") }

@@ -28,9 +28,21 @@ func isPrintedName(name string) bool {
 }
 
 // isComparison is true of a table with several columns of speeds, as pull requests have.
-func isComparison(names []string) bool {
-	speeds := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name+"_", "t_s_") })
-	return len(speeds) > 1 && !slices.Contains(names, "ttfr_ms")
+func (s *scanner) isComparison(t *table) bool {
+	speeds := slices.DeleteFunc(slices.Clone(t.names), func(name string) bool { return !strings.HasPrefix(name+"_", "t_s_") })
+	if !t.has("test") || t.has("label") || len(speeds) < 2 || t.has("ttfr_ms") {
+		return false
+	}
+	t.row, t.names = s.skipComparison, nil
+	return true
+}
+
+func (s *scanner) isPrinted(t *table) bool {
+	if !t.has("t_s", "test") || t.has("label") || !slices.ContainsFunc(t.names, isPrintedName) {
+		return false
+	}
+	t.row, s.sawLlamaHeader = s.readPrintedCells, true
+	return true
 }
 
 // skipComparison does not guess what sets the columns apart.

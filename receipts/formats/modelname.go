@@ -49,3 +49,5 @@ func splitModelType(description string) (model, quant string) {
 	}
 	return parts[1], quant
 }
+
+var commitHash = pattern(`^[0-9a-f]{7,64}$`)

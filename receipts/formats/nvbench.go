@@ -40,7 +40,10 @@ func eachNamed(list gjson.Result, nameKey string, visit func(name string, item g
 }
 
 // readNVBench makes a receipt of each state: one benchmark on one device with one value of each axis.
-func (s *scanner) readNVBench(o *object, file gjson.Result) {
+func (s *scanner) readNVBench(file node) bool {
+	if !file.has("benchmarks") || !file.Get("benchmarks.0.states").Exists() {
+		return false
+	}
 	devices, block := map[string]string{}, ""
 	alike := map[string]int{}
 	eachNamed(file.Get("devices"), "name", func(name string, device gjson.Result) {
@@ -52,7 +55,7 @@ func (s *scanner) readNVBench(o *object, file gjson.Result) {
 			if s.err != nil {
 				return
 			}
-			r := result{format: formatNVBench, line: o.lineOf(state)}
+			r := result{format: formatNVBench, line: file.lineOf(state)}
 			r.Conditions = receipts.Conditions{}
 			eachNamed(state.Get("axis_values"), "name", func(axis string, value gjson.Result) {
 				key := conditionKey(cmp.Or(keyOf(axis), "axis"))
@@ -80,6 +83,7 @@ func (s *scanner) readNVBench(o *object, file gjson.Result) {
 			s.emit(r)
 		})
 	})
+	return true
 }
 
 func (r *result) readSummaries(state gjson.Result) {

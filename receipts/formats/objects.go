@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -183,7 +184,7 @@ func (s *scanner) gather(l line) (g gathered) {
 
 var (
 	// A program's output may be cut short. What people and their scripts write has to be right.
-	printedKeys = pattern(`"(?:build_commit|avg_ts|n_kv_max|benchmarks)"`)
+	printedKeys = pattern(`"(?:build_commit|avg_ts|n_kv_max|benchmarks|output_throughput|exit_codes)"`)
 	writtenKeys = pattern(`(?i)"(?:value|tok_per_sec|run_details)"|^\{\s*"(?:id|label)"`)
 )
 
@@ -286,6 +287,36 @@ func textOf(value gjson.Result) string {
 
 func (m member) field() field { return field{m.name, textOf(m.value), m.value.Type == gjson.Number} }
 
+// A node is a JSON object, at any depth, that is offered to the formats.
+type node struct {
+	gjson.Result
+	in      *object
+	members []member
+	// harness holds the fields of the objects around it.
+	harness []field
+}
+
+func (n node) get(name string) gjson.Result   { return find(n.members, name) }
+func (n node) has(name string) bool           { return n.get(name).Exists() }
+func (n node) line() int                      { return n.in.lineOf(n.Result) }
+func (n node) lineOf(inside gjson.Result) int { return n.in.lineOf(inside) }
+
+// samplesOf returns a list of numbers, or nothing if it is too long or holds anything else.
+func samplesOf(list gjson.Result) (samples []float64) {
+	if eachItem(list, gjson.Number, func(item gjson.Result) { samples = append(samples, item.Num) }) != nil || len(samples) > mostSamples {
+		return nil
+	}
+	return samples
+}
+
+func (r *result) observeNumbers(object gjson.Result, keys ...string) {
+	for _, key := range keys {
+		if value := object.Get(key); value.Type == gjson.Number && !math.IsInf(value.Num, 0) {
+			r.observe(key, value.Num)
+		}
+	}
+}
+
 // readValue tells an object's format from its keys, or else looks inside it.
 // harness holds the fields of the objects around it. A mere "value" makes a
 // receipt only where one is expected, since logs are full of them.
@@ -299,23 +330,17 @@ func (s *scanner) readValue(o *object, value gjson.Result, harness []field, expe
 	if !value.IsObject() {
 		return
 	}
-	members := membersOf(value)
-	has := func(name string) bool { return find(members, name).Exists() }
+	n := node{value, o, membersOf(value), harness}
+	if expected && n.has("run_details") {
+		s.readReceipt(n.members, n.line())
+		return
+	}
+	if slices.ContainsFunc(s.formats, func(f format) bool { return f.object != nil && f.object(s, n) }) {
+		return
+	}
 	// A harness may have a "value" of its own beside the row, and a receipt a row in its raw output.
-	wraps := !has("conditions") && wrapsLlamaBench(value.Raw)
+	members, wraps := n.members, !n.has("conditions") && wrapsLlamaBench(value.Raw)
 	switch {
-	case has("run_details") && expected:
-		s.readReceipt(members, o.lineOf(value))
-	case has("avg_ts") && (has("n_prompt") || has("n_gen") || has("test")):
-		s.readLlamaObject(members, harness, o.lineOf(value))
-	case has("speed_pp") && has("speed_tg"):
-		s.readBatchedObject(members, o.lineOf(value))
-	case has("benchmarks") && value.Get("benchmarks.0.states").Exists():
-		s.readNVBench(o, value)
-	case has("benchmarks") && has("context"):
-		s.readGoogle(o, value)
-	case has("action") && has("output"):
-		s.readGoEvent(members, o.lineOf(value))
 	case wraps && s.readInside(o, members, harness):
 	case expected && isReceipt(members):
 		s.readReceipt(members, o.lineOf(value))

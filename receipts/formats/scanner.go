@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/benchd-dev/benchd/receipts"
@@ -33,6 +34,7 @@ type result struct {
 
 // A scanner goes through a text once, and offers each line to every format.
 type scanner struct {
+	formats []format
 	options Options
 	summary *Summary
 	deliver func(result) error
@@ -72,7 +74,7 @@ type scanner struct {
 }
 
 func newScanner(options Options, summary *Summary) *scanner {
-	return &scanner{options: options, summary: summary}
+	return &scanner{formats: allFormats(), options: options, summary: summary}
 }
 
 func (s *scanner) scan(text io.Reader) {
@@ -94,15 +96,21 @@ func (s *scanner) scan(text io.Reader) {
 		if strings.TrimSpace(l.text) != "" {
 			s.sawText = true
 			s.readCaption(l)
-			_ = s.readJSON(l) || s.readSQL(l) || s.readTable(l) || s.readBackendOp(l) || s.readGo(l) || s.readEmbeddedJSON(l) || s.readLog(l)
+			_ = s.readJSON(l) || s.readSQL(l) || s.readTable(l) || s.readLine(l) || s.readEmbeddedJSON(l) || s.readLog(l)
 		}
 	}
 	if err := s.lines.fault(); err != nil && s.err == nil {
 		s.err = &Error{File: s.options.Name, Line: s.lines.breaks + 1, Message: err.Error(), cause: err}
 	}
-	s.flushPrinted(nil)
-	s.flushHand()
-	s.flushGo()
+	for _, f := range s.formats {
+		if f.end != nil {
+			f.end(s)
+		}
+	}
+}
+
+func (s *scanner) readLine(l line) bool {
+	return slices.ContainsFunc(s.formats, func(f format) bool { return f.line != nil && f.line(s, l) })
 }
 
 func (s *scanner) emit(r result) {
@@ -128,6 +136,11 @@ func (s *scanner) skip(line int, format string, args ...any) {
 	if s.strict {
 		s.fail(line, format, args...)
 	}
+	s.passOver(line, format, args...)
+}
+
+// passOver counts a row that is whole, and not one to read. A program may print those beside its results.
+func (s *scanner) passOver(line int, format string, args ...any) {
 	s.summary.Skipped++
 	s.remark(line, "skipped: "+format, args...)
 }
@@ -149,7 +162,7 @@ func (s *scanner) suspect(line int, hint string) {
 }
 
 func (s *scanner) noResults() error {
-	why := "it is not llama-bench, llama-batched-bench, nvbench, Google Benchmark or Go benchmark output, receipt JSON, or a table with a tok_per_sec column"
+	why := `it is not in a format that "benchd import --help" lists, such as llama-bench's, or a table with a tok_per_sec column`
 	switch {
 	case !s.sawText:
 		why = "it is empty"

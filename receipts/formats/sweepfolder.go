@@ -218,13 +218,13 @@ func (l *launchFiles) before(s *scanner) {
 	for line, ok := logged.lines.next(); ok; line, ok = logged.lines.next() {
 		logged.readLog(line)
 		if len(line.text) < longestCondition && fatalLine().MatchString(line.text) {
-			l.failure = secretText().ReplaceAllString(strings.TrimSpace(line.text), "[hidden]")
+			l.failure = withoutSecrets(strings.TrimSpace(line.text))
 		}
 		if kept = append(append(kept, line.text...), '\n'); len(kept) > 2*keptLog {
 			kept = kept[:copy(kept, kept[len(kept)-keptLog:])]
 		}
 	}
-	l.log = secretText().ReplaceAllString(string(kept[max(0, len(kept)-keptLog):]), "[hidden]")
+	l.log = withoutSecrets(string(kept[max(0, len(kept)-keptLog):]))
 	s.log = logged.log
 }
 

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/benchd-dev/benchd/receipts"
 )
 
 const (
@@ -18,8 +20,9 @@ const (
 // A table is the header that the lines after it are read by.
 type table struct {
 	separator byte
-	// names are the columns' names as keys.
-	names []string
+	line      int
+	// titles are the columns' names as they were written, and names the same as keys.
+	titles, names []string
 	// closed is set if the header ends in a pipe, so a row that does not is cut short.
 	closed bool
 	// row reads a line's cells, and reports whether they were a row of this table.
@@ -43,6 +46,14 @@ func (t *table) fields(cells []string) []field {
 		fields[i] = field{name: t.names[i], text: cells[i]}
 	}
 	return fields
+}
+
+// cell returns a row's cell in the named column, or "".
+func (t *table) cell(cells []string, name string) string {
+	if at := slices.Index(t.names, name); at >= 0 && at < len(cells) {
+		return cells[at]
+	}
+	return ""
 }
 
 // isCut reports whether a Markdown row ends before its last cell does.
@@ -159,32 +170,23 @@ func (s *scanner) headerOf(l line) *table {
 		if strings.IndexByte(lower, separator) < 0 {
 			continue
 		}
-		cells, _ := splitQuoted(lower, separator)
+		cells, _ := splitQuoted(l.text, separator)
 		if separator == '|' {
-			cells = splitPipes(lower)
+			cells = splitPipes(l.text)
+		}
+		if len(cells) > mostColumns && slices.ContainsFunc(cells, func(cell string) bool { return cell == receipts.TokensPerSecond || cell == "avg_ts" }) {
+			s.fail(l.number, "a table may have %d columns, and this one has more; delete those that are not needed", mostColumns)
 		}
 		if len(cells) < 2 || len(cells) > mostColumns {
 			continue
 		}
-		t := &table{separator: separator, closed: separator == '|' && strings.HasSuffix(strings.TrimSpace(lower), "|")}
+		t := &table{separator: separator, line: l.number, titles: cells, closed: separator == '|' && strings.HasSuffix(strings.TrimSpace(lower), "|")}
 		for i, cell := range cells {
 			t.names = append(t.names, columnKey(cell, i))
 		}
-		switch {
-		case t.has("avg_ts") && (t.has("n_prompt") || t.has("n_gen") || t.has("test")):
-			t.row, s.sawLlamaHeader = s.readLlamaCells, true
-		case t.has("test") && !t.has("label") && isComparison(t.names):
-			t.row, t.names = s.skipComparison, nil
-		case t.has("t_s", "test") && !t.has("label") && slices.ContainsFunc(t.names, isPrintedName):
-			t.row, s.sawLlamaHeader = s.readPrintedCells, true
-		case t.has("pp", "tg", "s_pp_t_s", "s_tg_t_s"):
-			t.row = s.readBatchedCells
-		case s.isHandKept(t, lower):
-			t.row, t.handKept = s.readHandCells, true
-		default:
-			continue
+		if slices.ContainsFunc(s.formats, func(f format) bool { return f.header != nil && f.header(s, t) }) {
+			return t
 		}
-		return t
 	}
 	return nil
 }
