@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/receipts"
@@ -102,7 +103,7 @@ func (c *checker) checkSeries(ctx context.Context) error {
 		return err
 	}
 	var all judgement
-	var nameless []store.Point
+	var nameless []store.Series
 	err = store.EachSpan(ctx, c.tx, spans, func(some []store.Series) error {
 		for i := range some {
 			// Half a run is no point yet.
@@ -112,22 +113,25 @@ func (c *checker) checkSeries(ctx context.Context) error {
 			}
 			some[i].Points, c.Series, c.Points = points, c.Series+1, c.Points+len(points)
 			if len(points) > 0 && !slices.ContainsFunc(points, func(p store.Point) bool { return p.NOK > 0 }) {
-				nameless = append(nameless, slices.DeleteFunc(slices.Clone(points), func(p store.Point) bool { return runs[p.Run] == 0 })...)
+				nameless = append(nameless, some[i])
 			}
 		}
 		return c.judge(ctx, some, &all)
 	})
 	if err == nil {
-		err = c.judgeNameless(ctx, nameless, &all)
+		err = c.judgeNameless(ctx, nameless, runs, &all)
+	}
+	if err == nil {
+		err = c.judgeNamelessFixes(ctx, nameless, &all)
 	}
 	if err == nil {
 		err = c.update(ctx, all.changed)
 	}
 	if err == nil {
-		err = c.reopen(ctx, all.unfixed)
+		err = c.judgeMissing(ctx, runs, &all)
 	}
 	if err == nil {
-		err = c.judgeMissing(ctx, runs, &all)
+		err = c.reopen(ctx, all.unfixed)
 	}
 	if err != nil {
 		return err
@@ -172,10 +176,13 @@ func (c *checker) judge(ctx context.Context, some []store.Series, all *judgement
 // judgeNameless deals with failures that have a series of their own, since
 // what would have named them, such as the test or the metric, is only printed
 // by a launch that works.
-func (c *checker) judgeNameless(ctx context.Context, nameless []store.Point, all *judgement) error {
+func (c *checker) judgeNameless(ctx context.Context, nameless []store.Series, runs store.Runs, all *judgement) error {
 	failuresOf := map[string][]store.Point{}
 	var spans []store.Span
-	for _, failure := range nameless {
+	for _, failure := range lo.FlatMap(nameless, func(s store.Series, _ int) []store.Point { return s.Points }) {
+		if runs[failure.Run] == 0 {
+			continue
+		}
 		heirs, err := store.SeriesLeftOutBy(ctx, c.tx, failure.Receipt)
 		if err != nil {
 			return err
@@ -197,4 +204,31 @@ func (c *checker) judgeNameless(ctx context.Context, nameless []store.Point, all
 	})
 	all.found = append(all.found, slices.DeleteFunc(judged.found, func(f finding) bool { return f.kind != receipts.AlertFailed })...)
 	return err
+}
+
+// judgeNamelessFixes finds the alerts on such failures that a person took for fixed.
+// The series that they are about get no points, so only the failures' own can tell.
+func (c *checker) judgeNamelessFixes(ctx context.Context, nameless []store.Series, all *judgement) error {
+	if len(nameless) == 0 {
+		return nil
+	}
+	fixed, err := c.members(ctx, `a.kind = 'failed' and a.state = 'fixed' and m.recovered_at is null`)
+	if err != nil {
+		return err
+	}
+	for _, m := range fixed {
+		for _, series := range nameless {
+			if !slices.ContainsFunc(series.Points, func(p store.Point) bool { return p.Failure == m.step.Receipt }) || !m.failsSinceItsFix(series.Points) {
+				continue
+			}
+			from, err := c.originOf(ctx, series.Points[len(series.Points)-1].Run)
+			if err != nil {
+				return err
+			}
+			if !from.alerts.Off {
+				all.unfixed = append(all.unfixed, m.alert)
+			}
+		}
+	}
+	return nil
 }

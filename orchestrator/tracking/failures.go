@@ -126,3 +126,27 @@ func (m *member) ranAgain(points []store.Point) *time.Time {
 	}
 	return nil
 }
+
+// worksAgain is ranAgain, but asks more of a cell that failed again soon after it had
+// recovered. Otherwise one that crashes on some nights would have a new alert for each.
+func (j *judge) worksAgain(points []store.Point, m member) *time.Time {
+	const steadyRuns = 7
+	runsBetween := func(from, until time.Time) int {
+		return lo.CountBy(points, func(p store.Point) bool { return !p.At.Before(from) && !p.At.After(until) })
+	}
+	since := m.ranAgain(points)
+	if since == nil || !m.active || m.step.Missing || runsBetween(*since, points[len(points)-1].At) >= steadyRuns {
+		return since
+	}
+	if slices.ContainsFunc(j.members, func(earlier member) bool {
+		return earlier.kind == m.kind && !earlier.retracted && earlier.recoveredAt != nil && earlier.recoveredAt.Before(m.step.At) &&
+			runsBetween(*earlier.recoveredAt, m.step.BeforeAt) < steadyRuns
+	}) {
+		return nil
+	}
+	return since
+}
+
+func (m member) failsSinceItsFix(points []store.Point) bool {
+	return lo.CountBy(m.sinceItsFix(points), hasFailure) >= runsOfALevel
+}

@@ -128,8 +128,10 @@ func TestRunsFromTheFutureNeitherCloseNorHideAnAlert(t *testing.T) {
 func TestASteepDeclineIsReportedWhole(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
+	l.changing["commit"] = "c0"
 	l.nights(20, measured("a", 100))
 	for night := range 12 {
+		l.changing["commit"] = fmt.Sprint("c", night+1)
 		l.nights(1, measured("a", 100-5*float64(min(night+1, 6))))
 		l.check()
 	}
@@ -137,6 +139,7 @@ func TestASteepDeclineIsReportedWhole(t *testing.T) {
 	if alert := l.expect("slower open 1"); *alert.DeltaPct > -28 || len(steps) != 1 || *steps[0].DeltaPct > -28 {
 		t.Errorf("the alert is %+v, and the steps are %+v", alert, steps)
 	}
+	l.says(l.expect("slower open 1"), "c0..c6")
 }
 
 // A trouble is a loss, or crashes, that a commit brought to one test of a repository.
@@ -225,4 +228,92 @@ func TestEveryLastingLossInAHistoryHasAnAlertWithItsOwnCommits(t *testing.T) {
 		}
 	}
 	t.Logf("%d lasting losses", lasting)
+}
+
+func TestALossAfterHalfARecoveryIsNotCoveredByTheFirst(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	level := func(nights int, value, gb float64) {
+		r := measured("a", value)
+		r.PeakMemGB = &gb
+		l.nights(nights, r)
+	}
+	level(10, 100, 1)
+	level(5, 80, 2)
+	l.expect("slower open 1, memory open 1")
+	l.decide(1, receipts.AlertAccepted)
+	l.decide(2, receipts.AlertAccepted)
+	level(5, 93, 1.3)
+	l.expect("slower accepted 1, memory accepted 1, faster accepted 1")
+	for range 2 {
+		level(3, 80, 2)
+		l.expect("slower accepted 1, memory accepted 1, faster accepted 1, slower open 1, memory open 1")
+	}
+}
+
+func TestABriefRecoveryIsNoImprovement(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.nights(20, measured("a", 100))
+	for _, value := range []float64{80, 80, 80, 80, 100, 100, 94, 94, 94, 94, 94} {
+		l.nights(1, measured("a", value))
+		l.check()
+	}
+	l.says(l.expect("slower fixed 1, slower open 1"), "slower by 6.0%")
+}
+
+func TestWhatOutlastsBeingMarkedAsFixedIsOpenedAgain(t *testing.T) {
+	t.Parallel()
+	a, b := measured("a", 100), measured("b", 100)
+	for name, c := range map[string]struct {
+		broken, after []receipts.Receipt
+		kind, state   string
+	}{
+		"a part of a loss":    {[]receipts.Receipt{measured("a", 80), b}, []receipts.Receipt{measured("a", 92), b}, "slower", "open"},
+		"within the margin":   {[]receipts.Receipt{measured("a", 80), b}, []receipts.Receipt{measured("a", 99), b}, "slower", "fixed"},
+		"a missing test":      {[]receipts.Receipt{b}, []receipts.Receipt{b}, "failed", "open"},
+		"a test that is back": {[]receipts.Receipt{b}, []receipts.Receipt{a, b}, "failed", "fixed"},
+		"a nameless crash":    {[]receipts.Receipt{crashed("")}, []receipts.Receipt{crashed("")}, "failed", "open"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			l.changing["runner"] = "command"
+			l.nights(10, a, b)
+			l.nights(4, c.broken...)
+			l.check()
+			l.decide(1, receipts.AlertFixed)
+			for night, want := range []string{"fixed", "fixed", c.state} {
+				l.nights(1, c.after...)
+				l.check()
+				if alert, err := Alert(t.Context(), l.db, 1); err != nil || string(alert.Kind) != c.kind || string(alert.State) != want {
+					t.Errorf("%d nights later it is %s %s, want %s (%v)", night+1, alert.Kind, alert.State, want, err)
+				}
+			}
+		})
+	}
+}
+
+func TestATestThatGoesMissingTwiceIsRaisedTwice(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.changing["runner"] = "command"
+	for _, earlier := range []string{"", "failed fixed 1, "} {
+		l.nights(5, measured("a", 100), measured("b", 100))
+		l.check()
+		l.nights(3, measured("a", 100))
+		l.expect(earlier + "failed open 1")
+	}
+}
+
+func TestACellThatCrashesEveryOtherNightKeepsOneAlertOpen(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.nights(10, measured("a", 100))
+	for night := range 10 {
+		l.nights(1, measured("a", float64(night%2*100)))
+		l.check()
+	}
+	l.says(l.expect("failed fixed 1, failed open 1"), "it measured 0")
+	l.nights(6, measured("a", 100))
+	l.expect("failed fixed 1, failed fixed 1")
 }

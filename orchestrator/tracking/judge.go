@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/stats"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -41,6 +43,8 @@ type finding struct {
 	good, newest store.Point
 	// reached is the index of the value at which the step is complete.
 	reached int
+	// turnedAt is when the series last stepped the other way, if it has.
+	turnedAt time.Time
 }
 
 // A judgement is what one series' runs mean for alerts.
@@ -69,20 +73,21 @@ func judgeSeries(values trace, members []member, marginPct float64, suspicious b
 	series, memory := values.series, memoryTrace(values.series, nightly(marginPct))
 	for i := range j.members {
 		m := &j.members[i]
-		switch {
+		var outlasts bool
+		switch t := lo.Ternary(m.kind == receipts.AlertMemory, memory, values); {
 		case m.recoveredAt != nil:
 			m.retracted = m.recoveredAt.Equal(m.step.At)
 			continue
 		case m.kind == receipts.AlertFailed:
-			m.noteRecovery(series.Points, m.ranAgain(series.Points))
-		case m.kind == receipts.AlertMemory:
-			m.noteRecovery(series.Points, j.cameBack(memory, *m))
+			m.noteRecovery(series.Points, j.worksAgain(series.Points, *m))
+			outlasts = m.failsSinceItsFix(series.Points)
 		default:
-			m.noteRecovery(series.Points, j.cameBack(values, *m))
+			m.noteRecovery(series.Points, j.cameBack(t, *m))
+			outlasts = j.outlastsItsFix(t, *m)
 		}
 		if m.recoveredAt != nil {
 			j.changed = append(j.changed, *m)
-		} else if m.outlastsItsFix(series.Points) {
+		} else if outlasts {
 			j.unfixed = append(j.unfixed, m.alert)
 		}
 	}
@@ -107,12 +112,18 @@ func judgeSeries(values trace, members []member, marginPct float64, suspicious b
 
 func (t trace) finding(kind receipts.AlertKind, shift stats.Shift) finding {
 	good := t.points[min(shift.Earliest-1, shift.From)]
+	var turnedAt time.Time
+	for _, other := range t.Shifts {
+		if other.At < shift.At && (other.After > other.Before) != (shift.After > shift.Before) {
+			turnedAt = t.points[other.At].At
+		}
+	}
 	return finding{
 		member: member{
 			kind: kind, active: true, step: t.step(shift), earliest: good.At, latest: t.points[shift.Latest].At,
 			causes: causesAround(t.series, t.points, shift),
 		},
-		good: good, newest: t.points[len(t.points)-1], reached: shift.To,
+		good: good, newest: t.points[len(t.points)-1], reached: shift.To, turnedAt: turnedAt,
 	}
 }
 
@@ -152,6 +163,9 @@ func (j *judge) consider(f finding, t trace) {
 		case m.active && j.goesFurther(m, f):
 			// The alert keeps up with a decline that goes on.
 			m.step.Drift, m.step.After, m.step.DeltaPct = m.step.Drift || f.step.Drift, f.step.After, changePct(*m.step.Before, *f.step.After)
+			if !t.points[f.reached].At.Before(m.step.At) {
+				m.step.Changed = extended(m.step.Changed, f.step.Changed)
+			}
 		default:
 			continue
 		}
@@ -186,11 +200,33 @@ func (j *judge) considerRelapse(f finding, t trace, recoveredAt time.Time) {
 	}
 }
 
-// outlastsItsFix reports whether the newest runs came after a person marked the alert as fixed, and all show its step.
-func (m *member) outlastsItsFix(points []store.Point) bool {
-	return m.markedFixedAt != nil && len(points) >= runsOfALevel && !slices.ContainsFunc(points[len(points)-runsOfALevel:], func(p store.Point) bool {
-		return p.StoredAt.Before(*m.markedFixedAt) || !m.isAtNewLevel(p)
-	})
+// extended returns the changes from the start of the first to the end of the second.
+func extended(first, second receipts.Changes) receipts.Changes {
+	whole := lo.Assign(first, second)
+	for key, pair := range first {
+		whole[key] = [2]*string{pair[0], whole[key][1]}
+	}
+	return whole
+}
+
+// sinceItsFix returns the newest runs that came after a person marked the alert as fixed.
+func (m member) sinceItsFix(points []store.Point) []store.Point {
+	first := len(points)
+	for m.markedFixedAt != nil && first > 0 && !points[first-1].StoredAt.Before(*m.markedFixedAt) {
+		first--
+	}
+	return points[first:]
+}
+
+// outlastsItsFix reports whether the runs since then show the step, or beyond doubt a part of it.
+func (j *judge) outlastsItsFix(t trace, m member) bool {
+	since := t.values[len(t.values)-len(m.sinceItsFix(t.points)):]
+	if len(since) < runsOfALevel {
+		return false
+	}
+	newest, level := since[len(since)-runsOfALevel:], stats.Median(since)
+	return lo.EveryBy(newest, func(value float64) bool { return progress(m.step, value) >= 0.5 }) ||
+		lo.NoneBy(newest, func(value float64) bool { return j.isBack(m.step, value) }) && !j.isBack(m.step, level) && !t.doubts(level, *m.step.Before, len(since))
 }
 
 // goesFurther reports whether a finding ends more than the margin beyond a member's new level.
@@ -207,6 +243,8 @@ func (j *judge) covers(m member, f finding) bool {
 		return false
 	case m.recoveredAt != nil:
 		return f.step.At.Before(*m.recoveredAt)
+	case f.turnedAt.After(m.latest):
+		return false // a part of the loss was won back, and this is another
 	case further && !m.active:
 		return false // a person's decision covers only what that person saw
 	case f.step.Drift:
@@ -223,7 +261,9 @@ func (j *judge) covers(m member, f finding) bool {
 func (j *judge) isRecovery(f finding, earlier []stats.Shift) bool {
 	returnsTo := func(level float64) bool { return math.Abs(1-progress(f.step, level)) < 0.3 }
 	return len(earlier) > 0 && returnsTo(earlier[len(earlier)-1].Before) || slices.ContainsFunc(j.members, func(m member) bool {
-		return m.kind == receipts.AlertSlower && m.step.At.Before(f.step.At) && progress(f.step, *m.step.After) < 0.5 && returnsTo(*m.step.Before)
+		// Where the old level was back only briefly, the step ends short of it.
+		return m.kind == receipts.AlertSlower && m.step.At.Before(f.step.At) && progress(f.step, *m.step.After) < 0.5 &&
+			(returnsTo(*m.step.Before) || m.recoveredAt != nil && !m.recoveredAt.Before(f.earliest) && progress(f.step, *m.step.Before) > 1)
 	})
 }
 

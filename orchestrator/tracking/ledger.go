@@ -67,7 +67,9 @@ func (c *checker) save(ctx context.Context, e *entry) error {
 			e.Steps, sets = append(e.Steps, m.step), append(sets, m.step.Conditions)
 		}
 		var reason string
-		err := c.tx.QueryRow(ctx, `select coalesce((select reason from benchd.receipts where id = $1), '')`, e.Steps[0].Receipt).Scan(&reason)
+		err := c.tx.QueryRow(ctx, `
+			select coalesce((select case when status = 'ok' and $2 then 'it measured ' || value else reason end from benchd.receipts where id = $1), '')`,
+			e.Steps[0].Receipt, e.Steps[0].NFailed > 0).Scan(&reason)
 		if err != nil {
 			return err
 		}

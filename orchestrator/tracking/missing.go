@@ -34,7 +34,7 @@ func (c *checker) judgeMissing(ctx context.Context, runs store.Runs, all *judgem
 			covered[f.step.Series] = f.member
 		}
 	}
-	absences = slices.DeleteFunc(absences, func(a absence) bool { return lo.HasKey(covered, a.series) })
+	absences = slices.DeleteFunc(absences, func(a absence) bool { return lo.HasKey(covered, a.series) && covered[a.series].markedFixedAt == nil })
 	ids := lo.Uniq(lo.FlatMap(absences, func(a absence, _ int) []string { return []string{a.series, a.companion} }))
 	read := map[string]store.Series{}
 	err = store.EachSpan(ctx, c.tx, lo.Map(ids, func(id string, _ int) store.Span { return store.Span{Series: id, Newest: recentRuns} }), func(some []store.Series) error {
@@ -55,14 +55,18 @@ func (c *checker) judgeMissing(ctx context.Context, runs store.Runs, all *judgem
 		if err != nil {
 			return err
 		}
-		if !from.alerts.Off {
+		switch m, known := covered[a.series]; {
+		case from.alerts.Off:
+		case !known:
 			all.found = append(all.found, f)
+		case len(m.sinceItsFix(read[a.companion].Points)) >= runsOfALevel:
+			all.unfixed = append(all.unfixed, m.alert)
 		}
 	}
 	return nil
 }
 
-// absencesIn allows for a test that is measured only now and then.
+// absencesIn allows for a test that is measured only now and then. A single gap is no such rhythm.
 func absencesIn(runs []string, series []store.Attendee) (absences []absence) {
 	type company struct {
 		launch string
@@ -80,15 +84,16 @@ func absencesIn(runs []string, series []store.Attendee) (absences []absence) {
 	}
 	for _, s := range series {
 		companion := longest[company{s.Launch, s.Runs[len(s.Runs)-1]}]
-		last, widestGap := 0, 0
+		last, widestGap, usualGap := 0, 0, 0
 		for i, run := range s.Runs {
 			at, _ := slices.BinarySearch(companion.Runs, run)
 			if i > 0 {
-				widestGap = max(widestGap, at-last-1)
+				gap := at - last - 1
+				widestGap, usualGap = max(widestGap, gap), max(usualGap, min(widestGap, gap))
 			}
 			last = at
 		}
-		if without := companion.Runs[last+1:]; len(s.Runs) >= runsOfALevel && len(without) >= max(runsOfALevel, 2*widestGap+1) {
+		if without := companion.Runs[last+1:]; len(s.Runs) >= runsOfALevel && len(without) >= max(runsOfALevel, 2*usualGap+1) {
 			absences = append(absences, absence{s.ID, runs[without[0]], companion.ID})
 		}
 	}

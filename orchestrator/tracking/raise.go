@@ -27,6 +27,10 @@ func (c *checker) update(ctx context.Context, changed []member) error {
 		if err != nil {
 			return err
 		}
+		// A decline that goes on takes in more commits, unless the search for its cause has begun.
+		if lead := largestFirst(e.members)[0]; lead.step.Drift && e.Blame == nil && e.Bisection == nil && e.awaits == "" {
+			e.Changed = lead.step.Changed
+		}
 		if err := c.save(ctx, e); err != nil {
 			return err
 		}
@@ -57,7 +61,7 @@ func (c *checker) update(ctx context.Context, changed []member) error {
 func (c *checker) reopen(ctx context.Context, ids []int64) error {
 	for _, id := range lo.Uniq(ids) {
 		e := &entry{Alert: receipts.Alert{ID: id, State: stateSuspect}}
-		if err := c.setState(ctx, e, receipts.AlertOpen, fmt.Sprintf("it is still there, %d runs after it was marked as fixed", runsOfALevel)); err != nil {
+		if err := c.setState(ctx, e, receipts.AlertOpen, fmt.Sprintf("all or part of it is still there, %d runs after it was marked as fixed", runsOfALevel)); err != nil {
 			return err
 		}
 		if _, err := c.tx.Exec(ctx, `delete from benchd_private.deliveries where alert_id = $1`, id); err != nil {
