@@ -32,13 +32,24 @@ returns setof benchd_private.match language sql stable as $$
         where is_alike and (candidate).n_ok > 0 and ((base).run_kind <> 'import' or (base).context_id <> (candidate).context_id)
           and ((base).run_id = (candidate).run_id and (base).run_id in (select (newest).run_id from unanswered)
                or exists (select from unanswered where not had_partner))
-    ), omitted as materialized (
-        select distinct on ((newest).series) newest, ((match).pair).base_points
-        from unanswered u join witnesses w on w.launch = benchd_private.launch_of(newest, free)
+    ), uneven as materialized (
+        -- The base has these in one run, and the candidate's newest results for them are in several.
+        select match, newest, answer, benchd_private.launch_of(answer, free) as launch from listed
+        where is_alike and (answer).run_kind = 'run' and (newest).n_ok > 0 and (answer).n_ok > 0 and (newest).run_id in (
+            select (newest).run_id from listed where is_alike group by 1 having min((answer).run_id) < max((answer).run_id))
+    ), due as (
+        select match, newest from unanswered u join witnesses w on w.launch = benchd_private.launch_of(newest, free)
         where case when had_partner then in_one_run and w.run_id = (newest).run_id
                    else w.run_id in (select run_id from unnest(((match).pair).base_points)) end
-          -- A series that only the candidate has may be this one, under conditions that changed.
-          and (newest).series not in (
+        union all
+        -- The candidate gave these at first, but its newest launch did not.
+        select own.match, own.newest from uneven own join uneven later on later.launch = own.launch and (later.newest).run_id = (own.newest).run_id
+        where (later.answer).at > (own.answer).at and (later.answer).run_id <> (own.answer).run_id
+          and not exists (select from benchd_private.receipts r where r.run_id = (later.answer).run_id and r.workload_id = (own.answer).workload_id)
+    ), omitted as materialized (
+        select distinct on ((newest).series) newest, ((match).pair).base_points from due
+        -- A series that only the candidate has may be this one, under conditions that changed.
+        where (newest).series not in (
               select (base).series from listed where (base).series is not null
                  and (candidate).series not in (select (candidate).series from listed where is_alike) and (candidate).series is not null)
     )

@@ -64,17 +64,32 @@ begin
         order by key);
 end $$;
 
--- A build's crashes are its own on whichever night they came, so a point counts those of all runs under its conditions.
-create function benchd_private.with_all_failures(chosen benchd_private.point, points benchd_private.point[]) returns benchd_private.point
+-- A point as it stands for its side, when the sides are in different runs. A build's crashes are its own, on
+-- whichever night and under whichever driver they came. A zero in any run that is used rules out ratios.
+create function benchd_private.with_other_runs(chosen benchd_private.point, points benchd_private.point[], free text[]) returns benchd_private.point
 language plpgsql stable as $$
+declare
+    any_failed boolean;
+    any_zero boolean;
 begin
     if cardinality(points) = 1 then
         return chosen;
     end if;
+    select bool_or(n_not_ok > 0), bool_or(n_ok > 0 and not positive) into any_failed, any_zero from unnest(points);
+    if any_zero and chosen.positive then
+        chosen.positive := (select bool_and(positive) from benchd_private.nearest_runs(chosen, points, 5));
+    end if;
     return benchd_private.with_failures(chosen, array(
         select p from unnest(points) p
-        where p.run_id <> chosen.run_id and p.run_kind <> 'ab'
-          and (p.context_id = chosen.context_id or p.n_ok = 0 and benchd_private.differing(p, chosen, '{}') = '{}')));
+        where p.run_id <> chosen.run_id and p.run_kind <> 'ab' and case
+            when p.context_id = chosen.context_id then true
+            when any_failed then not exists (
+                select from unnest(benchd_private.differing(p, chosen, '{}')) as differs (key) join benchd_private.condition_keys k on k.key = differs.key
+                where k.class <> 'environment'
+                union all
+                -- A side may hold several values of the treatment, and one's crashes are not another's.
+                select from benchd_private.conditions_of(p) own, benchd_private.conditions_of(chosen) other, unnest(free) treatment
+                where own -> treatment <> other -> treatment) end));
 end $$;
 
 -- A series' best evidence: runs that worked before those that did not, and
@@ -129,8 +144,8 @@ begin
         exit when found;
     end loop;
     if (chosen.b).run_id <> (chosen.c).run_id then
-        chosen.b := benchd_private.with_all_failures(chosen.b, bases);
-        chosen.c := benchd_private.with_all_failures(chosen.c, candidates);
+        chosen.b := benchd_private.with_other_runs(chosen.b, bases, free);
+        chosen.c := benchd_private.with_other_runs(chosen.c, candidates, free);
     end if;
     return row(chosen.b, chosen.c, exact, bases, candidates)::benchd_private.pair;
 end $$;

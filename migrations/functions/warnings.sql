@@ -59,6 +59,14 @@ begin
             from (values (pair.base, base, 'base'), (pair.candidate, candidate, 'candidate')) as sides (used, newest, side)
             where (newest).run_id <> (used).run_id and (newest).context_id <> (used).context_id and (newest).n_ok > 0);
     end if;
+    -- The runs nearest the change are used, and a side may have moved since.
+    if shown.method in ('run-to-run noise', 'series history') and candidate.run_id <> (pair.candidate).run_id
+        and candidate.context_id = (pair.candidate).context_id and candidate.run_kind <> 'ab'
+        and 100 * abs(candidate.value - shown.candidate) > abs(shown.base) * 2 * (shown.margin_pct + shown.ci_high_pct - shown.ci_low_pct)
+    then
+        shown.warnings := shown.warnings || format('the candidate''s newest run is %s%% from the runs nearest the change, which this row uses',
+            to_char(100 * (candidate.value / shown.candidate - 1), 'FMS999999999990.0'));
+    end if;
     if base.run_id <> candidate.run_id and base.at > candidate.at and base.run_id = any(candidate_runs) then
         shown.warnings := shown.warnings || text 'a newer run of both sides has this test for the base only, so the row is from an older one';
     end if;

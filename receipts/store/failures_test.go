@@ -72,6 +72,13 @@ func TestATestThatWasDueAndIsLeftOutIsFailed(t *testing.T) {
 	l.expect(l.delta("v=old", "v=new"), "same", "same")
 	l.run(printed("v=old"), printed("v=old,test=pp8"), printed("v=new"))
 	l.expect(l.delta("v=old", "v=new"), "same", "failed")
+
+	l.run(printed("v=first"), printed("v=first,test=pp8"))
+	l.run(printed("v=later"), printed("v=later,test=pp8"))
+	l.run(printed("v=later"))
+	l.expect(l.delta("v=first", "v=later"), "same", "failed")
+	l.run(printed("v=later"), printed("v=later,test=pp8"))
+	l.expect(l.delta("v=first", "v=later"), "same", "same")
 }
 
 func TestACountMayBeZero(t *testing.T) {
@@ -91,6 +98,46 @@ func TestACountMayBeZero(t *testing.T) {
 	l.run(count("commit=a", 0, 0))
 	l.run(count("commit=b", 5, 5))
 	l.expect(l.delta("commit=a", "commit=b"), "slower")
+
+	// The run nearest the change is the only one that is not zero.
+	for night, value := range []float64{0, 0, 0, 0, 5, 5, 5, 5, 5, 5} {
+		l.run(count([]string{"commit=c", "commit=d"}[night/5], value))
+	}
+	near(t, "base", l.expect(l.delta("commit=c", "commit=d"), "slower").Base, 0)
+	l.expect(l.delta("commit=d", "commit=c"), "faster")
+}
+
+func TestABuildsCrashesCountUnderAnotherDriverUnlessThatIsTheTreatment(t *testing.T) {
+	l := newLab(t)
+	l.run(l.cell("commit=a,driver=1", slow...))
+	l.run(l.cell("commit=a,driver=1", slow...))
+	l.run(l.cell("commit=b,driver=2", 120), l.cell("commit=b,driver=2,status=failed", 0, 0))
+	l.run(l.cell("commit=b,driver=1", fast...))
+	l.run(l.cell("commit=b,driver=1", fast...))
+	wantWarning(t, l.expect(l.delta("commit=a", "commit=b"), "failed"), "2 of the candidate's 13 launches")
+	l.run(l.cell("commit=b,driver=3", fast...))
+	l.expect(l.delta("driver=1", "driver=*"), "inconclusive") // of drivers 1 and 3, where nothing crashed
+}
+
+func TestAnOlderCommitsCrashesAreNotTheBuildsOwn(t *testing.T) {
+	l := newLab(t)
+	l.run(l.cell("build=b,commit=1,status=failed", 0, 0))
+	l.run(l.cell("build=a,commit=0", slow...))
+	l.run(l.cell("build=b,commit=2", fast...))
+	l.expect(l.delta("build=a", "build=b"), "unreplicated")
+}
+
+func TestACandidateThatHasMovedSinceTheChangeIsPointedOut(t *testing.T) {
+	l := newLab(t)
+	for night := range 10 {
+		l.run(l.cell([]string{"commit=a", "commit=b"}[night/5], 100+float64(night%3)/10))
+	}
+	l.run(l.cell("commit=b", 100.3))
+	if row := l.expect(l.delta("commit=a", "commit=b"), "same"); len(row.Warnings) != 1 {
+		t.Errorf("the warnings are %q", row.Warnings)
+	}
+	l.run(l.cell("commit=b", 50.05))
+	wantWarning(t, l.expect(l.delta("commit=a", "commit=b"), "same"), "newest run is -50.0% from")
 }
 
 func TestDeltaAndTheViewsShareTheMedian(t *testing.T) {
