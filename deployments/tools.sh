@@ -3,7 +3,7 @@
 #
 #   tools.sh demo   Postgres and llama.cpp, through conda, Homebrew or apt
 #   tools.sh test   Postgres 15 and 18, PgBouncer, exact builds of llama.cpp, lavapipe, Chromium, and the checkers
-#   tools.sh test-all   also a CUDA build of llama.cpp, PyTorch for the CPU, Triton, CuTe and a newer ptxas
+#   tools.sh test-all   also a CUDA build of llama.cpp, PyTorch for the CPU, Triton, CuTe, a newer ptxas, Ollama and test-backend-ops
 #   tools.sh deployments   also what "make check-deployments" runs: Slurm, Kubernetes, lintian and more
 #   tools.sh nvcc   the pinned CUDA compiler alone
 #   tools.sh dir    prints the folder for conda's packages, where benchd looks too
@@ -37,7 +37,7 @@ from_conda() {
 		echo "Installing $* into $tools/$folder with $conda" >&2
 		(umask 022 && mkdir -p "$tools" && : >"$tools/$folder.unfinished" && rm -rf "${tools:?}/$folder" &&
 			$conda create --quiet --yes --prefix "$tools/$folder" --override-channels --channel conda-forge "$@" >&2 &&
-			rm "$tools/$folder.unfinished") && return
+			mkdir -p "$tools/$folder/bin" && rm "$tools/$folder.unfinished") && return
 	done
 	return 1
 }
@@ -78,6 +78,19 @@ nvcc() {
 	have g++ || from_apt g++ || give_up g++ "nvcc needs it, version 13 at most. Install it, and try again."
 }
 
+# No package has test-backend-ops, so it is built from the source of Debian's ggml.
+backend_ops() {
+	installed ggml test-backend-ops && return
+	# shellcheck disable=SC2016 # apt fills it in
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1 | sed 's|/$||')
+	source=$(curl -fsS "$mirror/dists/testing/main/source/Sources.xz" | xz -d | grep -o 'ggml_[0-9][^ ]*orig.tar.gz' | sort | tail -n 1)
+	echo "Building test-backend-ops from $source" >&2
+	rm -rf "$tools/ggml" && mkdir -p "$tools/ggml/source" &&
+		curl -fsS "$mirror/pool/main/g/ggml/$source" | tar -xz -C "$tools/ggml/source" --strip-components 1 &&
+		"$tools/cmake/bin/cmake" -S "$tools/ggml/source" -B "$tools/ggml" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O1 -w' -DGGML_BUILD_EXAMPLES=OFF >/dev/null &&
+		"$tools/cmake/bin/cmake" --build "$tools/ggml" -j 2 --target test-backend-ops >/dev/null
+}
+
 case ${1:-} in
 nvcc) nvcc ;;
 dir) echo "$tools" ;;
@@ -103,6 +116,7 @@ test)
 	from_conda python-checkers mypy ruff=0.16.9 mypy=2.3.0 || give_up "ruff and mypy" "$need_conda"
 	from_conda checkers actionlint actionlint shellcheck docker-compose jq || give_up "the checkers of deployments/" "$need_conda"
 	have pgbouncer || [ -x /usr/sbin/pgbouncer ] || from_brew pgbouncer || from_apt pgbouncer || give_up PgBouncer "Install it, and try again."
+	from_conda cmake cmake cmake || give_up CMake "$need_conda"
 	have curl || from_apt curl || give_up curl "Install it, and try again."
 	have git || from_brew git || from_apt git || give_up git "Install it, and try again."
 	have chromium-headless-shell || have chromium || have chromium-browser || have google-chrome || [ -d "/Applications/Google Chrome.app" ] ||
@@ -120,6 +134,8 @@ test-all)
 	from_conda triton ../lib/python3.12/site-packages/triton --no-deps 'triton=3.6.0=cuda130py312*' || give_up Triton "$need_conda"
 	from_conda cutlass ../include/cute --no-deps cutlass=4.3.5 || give_up CuTe "$need_conda"
 	from_conda ptxas-13.0 ptxas --no-deps cuda-nvcc-tools=13.0.88 || give_up "ptxas 13.0" "$need_conda"
+	from_conda ollama ollama 'ollama=0.24.0=cpu*' || give_up Ollama "$need_conda"
+	backend_ops || give_up test-backend-ops "It is built from Debian's source, which takes apt, xz and g++."
 	;;
 deployments)
 	sh "$0" test

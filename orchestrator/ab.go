@@ -13,6 +13,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners"
 )
 
 // ABOptions say what an A/B compares, and for how long.
@@ -28,6 +29,8 @@ type ABOptions struct {
 	Rule         abtest.Rule
 	// Budget, if not 0, bounds the time spent measuring.
 	Budget time.Duration
+	// Checked also compares the sides' output.
+	Checked bool
 }
 
 // An ABOutcome is an Outcome with its verdicts.
@@ -58,23 +61,50 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 	if err != nil {
 		return ABOutcome{}, err
 	}
-	var launches []*Launch
-	for _, m := range matches {
-		launches = append(launches, m[:]...)
+	launches := lo.FlatMap(matches, func(m match, _ int) []*Launch { return m[:] })
+	var checker runners.Checker
+	var checks []check
+	if ab.Checked {
+		checker = sw.Runner.NewChecker()
+		checks = s.planChecks(ctx, checker, matches)
+	} else if sw.Quality != nil {
+		s.noticeOnce(`ab does not measure "quality"; --check compares the sides' output, and run scores a ladder`)
 	}
-	if err := s.Open(ctx, launches); err != nil {
+	if err := s.Open(ctx, slices.Concat(launches, launchesOf(checks))); err != nil {
 		return ABOutcome{}, err
 	}
+	checked, stopped := s.runChecks(ctx, checker, checks, ab.Rule.MarginPct)
+	s.endChecks(stopped)
+	var findings []receipts.Finding
+	if stopped == nil {
+		findings, stopped = s.measureMatches(ctx, matches, ab)
+	}
+	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
+	if outcome.OutOfBudget {
+		stopped = nil
+	}
+	unmeasured := slices.DeleteFunc(slices.Clone(s.launches), func(l *Launch) bool { return len(s.journal.of(l)) > 0 })
+	warnings := slices.Concat(leftOut("for want of a partner on the other side", alone), leftOut("since it ended before their turn", unmeasured))
+	findings = append(findings, checked...)
+	for i := range findings {
+		findings[i].Comparison.Warnings = append(findings[i].Comparison.Warnings, warnings...)
+		outcome.Comparisons = append(outcome.Comparisons, findings[i].Comparison)
+	}
+	outcome.Outcome, err = s.Finish(ctx, findings, stopped)
+	return outcome, err
+}
 
+func (s *Session) measureMatches(ctx context.Context, matches []match, ab ABOptions) ([]receipts.Finding, error) {
+	launches := lo.FlatMap(matches, func(m match, _ int) []*Launch { return m[:] })
 	began, round := time.Now().Add(-s.journal.spent), 0
 	names := lo.Times(len(matches), func(int) rowNames { return rowNames{} })
-	findings, stopped := abtest.Run(len(matches), ab.Rule, s.random, func(turn abtest.Turn) ([][]abtest.Result, error) {
+	return abtest.Run(len(matches), ab.Rule, s.random, func(turn abtest.Turn) ([][]abtest.Result, error) {
 		pair := matches[turn.Match]
-		if turn.Round != round && options.BetweenRounds != nil {
-			options.BetweenRounds(ctx)
+		if turn.Round != round && s.options.BetweenRounds != nil {
+			s.options.BetweenRounds(ctx)
 		}
 		round = turn.Round
-		left := s.estimates.expected(s.launches) / time.Duration(len(s.launches)) * time.Duration(abtest.LaunchesPerRound*turn.Open*(ab.Rule.MaxRounds-round+1))
+		left := s.estimates.expected(launches) / time.Duration(len(launches)) * time.Duration(abtest.LaunchesPerRound*turn.Open*(ab.Rule.MaxRounds-round+1))
 		var deadline time.Time
 		if ab.Budget > 0 {
 			deadline = began.Add(ab.Budget)
@@ -83,18 +113,6 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 		outputs, err := s.takeTurn(ctx, pair, turn, left, deadline)
 		return s.resultsOf(pair, outputs, names[turn.Match]), err
 	})
-	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
-	if outcome.OutOfBudget {
-		stopped = nil
-	}
-	unmeasured := slices.DeleteFunc(slices.Clone(s.launches), func(l *Launch) bool { return len(s.journal.of(l)) > 0 })
-	warnings := slices.Concat(leftOut("for want of a partner on the other side", alone), leftOut("since it ended before their turn", unmeasured))
-	for i := range findings {
-		findings[i].Comparison.Warnings = append(findings[i].Comparison.Warnings, warnings...)
-		outcome.Comparisons = append(outcome.Comparisons, findings[i].Comparison)
-	}
-	outcome.Outcome, err = s.Finish(ctx, findings, stopped)
-	return outcome, err
 }
 
 const leftOutWarning = "the A/B left these out, "
@@ -140,10 +158,15 @@ func (o ABOptions) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
 	if o.Self {
 		o.Candidate = o.Base
 	}
+	if o.Checked && s.Runner.NewChecker == nil {
+		return sides, &sweep.Error{Message: "--check needs llama.cpp's logits, which the " + s.Runner.Name + " runner does not have; leave it out"}
+	}
 	for i, selector := range []receipts.Selector{o.Base, o.Candidate} {
 		sides[i] = s.Clone()
 		for _, term := range selector {
-			if term.Key() == "label" {
+			if term.Key() == "label" && s.Repository != nil {
+				term = receipts.Is("build", term.Value())
+			} else if term.Key() == "label" {
 				other := "quant"
 				if strings.ContainsAny(term.Value(), "/.") {
 					other = "model"

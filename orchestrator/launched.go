@@ -28,7 +28,7 @@ type launched struct {
 
 func (s *Session) launch(ctx context.Context, launch *Launch, step runners.Launch, template receipts.Receipt) (ran launched, err error) {
 	placed := launch.Placement
-	if step.Once {
+	if step.Once != "" {
 		placed = devices.Placement{}
 	}
 	lease, unsettled, gone, err := s.takeDevice(ctx, placed, s.sweep.WholeHost)
@@ -43,7 +43,7 @@ func (s *Session) launch(ctx context.Context, launch *Launch, step runners.Launc
 	outcome := process.Run(ctx, process.Spec{
 		Argv: step.Argv, Env: template.Env, Dir: s.sweep.Dir, Timeout: cmp.Or(step.Timeout, s.sweep.Timeout), Locks: lease.Files(), Started: watch.Follow,
 	})
-	return launched{Outcome: outcome, telemetry: watch.Stop(), timed: !step.Once, onGPU: len(placed.GPUs) > 0, unsettled: unsettled}, nil
+	return launched{Outcome: outcome, telemetry: watch.Stop(), timed: step.Once == "", onGPU: len(placed.GPUs) > 0, unsettled: unsettled}, nil
 }
 
 func (l launched) peakMemGB() *float64 {

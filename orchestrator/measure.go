@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
 )
@@ -135,7 +137,7 @@ func (s *Session) unlaunched(step runners.Launch, template receipts.Receipt, sta
 	template.Status, template.Reason, template.Warnings = status, reason, nil
 	rows := step.Rows
 	if len(rows) == 0 {
-		rows = []runners.Row{{}}
+		rows = []runners.Row{{Conditions: lo.OmitByValues(receipts.Conditions{"test": step.Test}, []string{""})}}
 	}
 	made := &attempt{}
 	for _, row := range rows {

@@ -31,6 +31,8 @@ type Launch struct {
 
 	program builds.Program
 	model   string
+	// input is what the runner planned it from.
+	input runners.Cell
 	// observed goes into each of its receipts, even those of a launch that takes over from it.
 	observed map[string]any
 	// key is the same for this launch in every attempt at the run.
@@ -169,11 +171,12 @@ func (s *Session) planOnTarget(ctx context.Context, template Launch) (launches [
 	if template.Target.ByUUID() {
 		device = s.host.Pin(template.Target).Env[0]
 	}
-	for _, planned := range s.runner.Plan(ctx, runners.Cell{
+	template.input = runners.Cell{
 		Program: program.Path, Model: file.Path, Command: cell.Command(program.Path, file.Path), Settings: cell.Settings, Tests: cell.Tests,
 		Env: slices.Concat(cell.Env, placed.Env), GPUs: gpusOf(placed), NoGPUFound: template.Target.NoGPUFound, Cores: s.host.Cores,
 		Scratch: s.executor.cache(), Memory: s.memoryOf(ctx, file, &template),
-	}) {
+	}
+	for _, planned := range s.runner.Plan(ctx, template.input) {
 		launch := template
 		launch.Launch, launch.observed = planned, observedOf(file)
 		if launch.Fault = cmp.Or(program.Fault, placed.Unreachable, file.Fault, planned.Fault); launch.otherBackend {
@@ -191,10 +194,14 @@ func (s *Session) planOnTarget(ctx context.Context, template Launch) (launches [
 }
 
 func observedOf(file models.File) map[string]any {
-	if file.Bits == 0 {
-		return map[string]any{}
+	observed := map[string]any{}
+	if file.Bits != 0 {
+		observed[receipts.ObservedBitsPerWeight] = file.Bits
 	}
-	return map[string]any{receipts.ObservedBitsPerWeight: file.Bits}
+	if file.Revision != "" {
+		observed["model_source"], observed["model_revision"] = file.Origin, file.Revision
+	}
+	return observed
 }
 
 // Variables returns what benchd sets for the launch, as in process.Spec.

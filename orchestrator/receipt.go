@@ -13,6 +13,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/gpuname"
+	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
@@ -30,7 +31,7 @@ func (s *Session) identify(ctx context.Context, launch *Launch) (files receipts.
 	if sum, err := s.hashes.Program(ctx, launch.program.Path, process.Getenv(launch.Variables(), "LD_LIBRARY_PATH")); err == nil {
 		files["build_hash"] = sum
 	}
-	if launch.Cell.Model == nil || launch.Fault != "" && launch.model == launch.Cell.Model.From {
+	if launch.Cell.Model == nil || launch.Fault != "" && (launch.model == launch.Cell.Model.From || models.IsRemote(launch.model)) {
 		return files, nil, ""
 	}
 	model, err := s.models.Describe(ctx, *launch.Cell.Model, launch.model)
@@ -57,8 +58,11 @@ func (s *Session) template(ctx context.Context, launch *Launch, step runners.Lau
 		r.Conditions["weights"] = "synthetic"
 	}
 	s.inPool(&r)
-	if step.Once {
-		r.Round, r.Env = nil, step.Env
+	if step.Once != "" {
+		r.Round = nil
+	}
+	if step.OfModel {
+		r.Env, r.Lane = step.Env, launch.Cell.Build.Name
 		if step.Identity != "" {
 			r.Observations[observedIdentity] = step.Identity
 		}

@@ -41,8 +41,8 @@ func (s *Session) completed(launch *Launch, at slot, made []receipts.Receipt) []
 		return append(made, dropped(launch, slices.Concat(s.journal.of(launch), made))...)
 	}
 	for i := range made {
-		if launch.Once && made[i].Reason != "" {
-			made[i].Reason = "measuring the loss: " + made[i].Reason
+		if launch.Once != "" && made[i].Reason != "" {
+			made[i].Reason = launch.Once + ": " + made[i].Reason
 		}
 	}
 	// A run that is resumed may hold some of these rows already.

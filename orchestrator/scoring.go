@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
@@ -24,15 +26,26 @@ func (s *Session) planWithScorings(ctx context.Context, sw *sweep.Sweep) (*Plan,
 		if err != nil {
 			return nil, sw.ErrorAt("quality", err)
 		}
-		file, key := s.models.Find(ctx, source), filehash.Text(fmt.Sprintf("%q %q", source, reference))[:10]
-		if file.Fault != "" {
+		file := s.models.Find(ctx, source)
+		if file.Fault != "" || launch.Cell.Build.SideBySide && launch.Fault != "" {
 			continue // its launches have that failure
 		}
+		cell := runners.Cell{Model: file.Path, Settings: launch.Cell.Settings, Library: s.models, Quality: &runners.Quality{Model: source, Reference: reference, Text: sw.Quality.Text}}
+		// Builds that are compared may not lose the same.
+		var build sweep.Build
+		if launch.Cell.Build.SideBySide {
+			cell.Program, build = launch.program.Path, launch.Cell.Build
+		}
+		planned := scorer.Plan(ctx, cell)[0]
+		key := fmt.Sprintf("%q %q", source, reference)
+		if own := lo.PickByKeys(planned.Conditions, runners.ConditionsOf(cell.Settings).Keys()); len(own) > 0 || build.Name != "" {
+			key += fmt.Sprintf(" %q %q", own, build.Name)
+		}
+		key = filehash.Text(key)[:10]
 		scoring := byKey[key]
 		if scoring == nil {
-			cell := runners.Cell{Model: file.Path, Quality: &runners.Quality{Library: s.models, Model: source, Reference: reference, Text: sw.Quality.Text}}
 			scoring = &Launch{
-				Launch: scorer.Plan(ctx, cell)[0], Cell: sweep.Cell{Model: &source, Conditions: sw.Tags}, Target: launch.Target, Placement: launch.Placement,
+				Launch: planned, Cell: sweep.Cell{Build: build, Model: &source, Conditions: sw.Tags}, Target: launch.Target, Placement: launch.Placement,
 				Label: launch.Label, model: file.Path, observed: observedOf(file), key: key,
 			}
 			byKey[key], plan.Scorings = scoring, append(plan.Scorings, scoring)

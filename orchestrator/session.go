@@ -78,7 +78,8 @@ func (x *Executor) newSession(sw *sweep.Sweep, options Options, dryRun bool) *Se
 		Commits: s.journal.commits, Notice: s.noticeOnce, Working: s.takeHost,
 	}
 	s.models = &models.Library{
-		Cache: cache.In(x.Home), Hashes: s.hashes, Calibration: sw.Calibration, DryRun: dryRun, Tools: &llama.Tools{Threads: x.Host.Cores, Place: s.placeTool},
+		Cache: cache.In(x.Home), Hashes: s.hashes, Calibration: sw.Calibration, DryRun: dryRun, Progress: x.Observer.Working,
+		Tools: &llama.Tools{Threads: x.Host.Cores, Place: s.placeTool},
 	}
 	s.models.Cache.Notice, s.models.Cache.Working = x.Observer.Notice, s.takeHost
 	// A text that is at hand is better than a failure, and receipts warn of it.

@@ -26,7 +26,12 @@ func (s *Session) takeTurn(ctx context.Context, pair match, turn abtest.Turn, le
 			}
 			s.observer.Launching(Progress{Cell: launch.Name(), Round: turn.Round, Rounds: *s.run.Rounds, Left: left, AtMost: true})
 		}
-		_, err := s.measure(ctx, launch, at)
+		narrowed := launch
+		if launch.Narrowed != nil && turn.Undecided != nil {
+			narrowed = new(*launch)
+			narrowed.Launch = launch.Narrowed(turn.Undecided)
+		}
+		_, err := s.measure(ctx, narrowed, at)
 		if outputs = append(outputs, output{launch, s.journal.at(launch, at)}); err != nil {
 			return outputs, err
 		}

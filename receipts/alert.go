@@ -102,6 +102,8 @@ type AlertEvent struct {
 // A Bisection is the outcome of a search for the commit that made a sweep slower.
 type Bisection struct {
 	ID string `json:"id"`
+	// Failed is set if the search was for a crash or a wrong output.
+	Failed bool `json:"failed,omitempty"`
 	// Good is the last commit known to be fast, and Bad the first known to be slow.
 	Good string `json:"good"`
 	Bad  string `json:"bad"`

@@ -26,6 +26,8 @@ type Kind struct {
 	Listing func(program string) Listing
 	// NewScorer is set if the sweep may have "quality".
 	NewScorer func() Scorer
+	// NewChecker is set if ab can check the output.
+	NewChecker func() Checker
 }
 
 var kinds []Kind

@@ -6,6 +6,7 @@ package runners
 import (
 	"context"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/benchd-dev/benchd/receipts"
@@ -38,6 +39,21 @@ type Planner interface {
 type Scorer interface {
 	CheckText(models.Text) error
 	Planner
+}
+
+// A Checker tells whether the candidate of an A/B still computes what the base does.
+type Checker interface {
+	// Plan returns the launches that check one pair of cells, in order. They may keep files in dir.
+	Plan(ctx context.Context, base, candidate Cell, dir string) []Check
+	// Judge compares the values of a test's two launches, given those of all the base's.
+	// It returns what is wrong, or "".
+	Judge(base, candidate float64, ofBase []float64) string
+}
+
+// A Check is one of a Checker's launches.
+type Check struct {
+	Launch
+	OfCandidate bool
 }
 
 // A Fault is a mistake in a sweep's file.
@@ -76,13 +92,39 @@ type Cell struct {
 	// Scratch is a folder in which the runner may keep small files.
 	Scratch string
 	Memory  Memory
-	// Quality is set for a Scorer.
+	// Library is set for a Scorer and a Checker, and Quality for a Scorer.
+	Library *models.Library
 	Quality *Quality
+}
+
+// Devices returns llama.cpp's names for the cell's GPUs.
+func (c Cell) Devices() (names []string) {
+	for _, gpu := range c.GPUs {
+		names = append(names, gpu.Device)
+	}
+	return names
+}
+
+// Placed returns the settings with those that follow from the device: its threads, and all layers on a GPU or none.
+func (c Cell) Placed() receipts.Conditions {
+	settings := receipts.Conditions{"n_threads": strconv.Itoa(c.Cores), "n_gpu_layers": "999"}.With(c.Settings)
+	if len(c.GPUs) == 0 {
+		settings["n_gpu_layers"] = "0"
+	}
+	return settings
+}
+
+// ConditionsOf returns the conditions that record some settings.
+func ConditionsOf(settings receipts.Conditions) receipts.Conditions {
+	conditions := receipts.Conditions{}
+	for key, value := range settings {
+		conditions[ConditionOf(key)] = value
+	}
+	return conditions
 }
 
 // Quality says what a cell's model is scored on.
 type Quality struct {
-	Library          *models.Library
 	Model, Reference models.Source
 	Text             models.Text
 }
@@ -108,13 +150,17 @@ type Launch struct {
 	Argv []string
 	// Env goes on top of the cell's.
 	Env []string
+	// Test is that of a launch that has no Rows to tell it from the cell's others.
+	Test string
 	// Rows are the results that it promises; one that is missing is a failed
 	// receipt. Without any, it promises those that its other rounds print.
 	Rows []Row
-	// Once is for a result that does not vary: the launch comes before the rounds,
-	// is not timed, and belongs to the model and not to a build. It is spared if
-	// receipts with the same Identity are stored.
-	Once     bool
+	// Once is for a result that does not vary: the launch comes before the rounds, and is not timed.
+	// It says what the launch is doing, for the reason of a failure.
+	Once string
+	// OfModel is set if the result belongs to the model and not to a build. The
+	// launch is then spared if receipts with the same Identity are stored.
+	OfModel  bool
 	Identity string
 	// Prepare, if set, makes what the launch needs, and returns it as it is to be started.
 	Prepare func(context.Context) (Launch, error)
@@ -138,6 +184,9 @@ type Launch struct {
 	Read func(process.Outcome) (results []Result, rest []Launch)
 	// Smaller are the launches to try in its place, in turn, if it runs out of memory.
 	Smaller []Launch
+	// Narrowed, if set, returns a launch that promises only the rows of these
+	// receipts. An A/B then spends no time on the rows that it has decided.
+	Narrowed func([]receipts.Receipt) Launch
 }
 
 // A Row names one result of a launch. With no Metric, any will do.
@@ -159,6 +208,9 @@ func (row Row) Holds(r receipts.Receipt) bool {
 func (l Launch) Tests() (tests []string) {
 	for _, row := range l.Rows {
 		tests = append(tests, row.Conditions["test"])
+	}
+	if len(tests) == 0 && l.Test != "" {
+		return []string{l.Test}
 	}
 	return slices.Compact(tests)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator"
@@ -24,10 +25,10 @@ type abFlags struct {
 	verdictFlags
 	minRounds, maxRounds int
 	// isGiven reports whether a flag was typed.
-	isGiven      func(string) bool
-	budget       time.Duration
-	precisionPct float64
-	self         bool
+	isGiven       func(string) bool
+	budget        time.Duration
+	precisionPct  float64
+	self, checked bool
 }
 
 func (f *abFlags) register(cmd *cobra.Command) {
@@ -37,6 +38,7 @@ func (f *abFlags) register(cmd *cobra.Command) {
 	cmd.Flags().IntVar(&f.maxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most rounds to measure for a cell")
 	cmd.Flags().DurationVar(&f.budget, "budget", 0, "the most time to spend measuring, as in 10m")
 	cmd.Flags().Var((*percentage)(&f.precisionPct), "precision", "go on until each interval is within plus or minus this, and not until a verdict")
+	cmd.Flags().BoolVar(&f.checked, "check", false, "also compare the candidate's logits with the base's")
 	cmd.Flags().BoolVar(&f.self, "self", false, "compare one side with itself, to learn how small a change this machine can see")
 }
 
@@ -47,7 +49,7 @@ func (f *abFlags) options(sides []string) (abOptions orchestrator.ABOptions, err
 	if !f.isGiven("max-rounds") {
 		f.maxRounds = max(f.maxRounds, min(f.minRounds, sweep.MostRounds))
 	}
-	abOptions = orchestrator.ABOptions{Self: f.self, Budget: f.budget, Rule: abtest.Rule{
+	abOptions = orchestrator.ABOptions{Self: f.self, Checked: f.checked, Budget: f.budget, Rule: abtest.Rule{
 		MinRounds: f.minRounds, MaxRounds: f.maxRounds, MarginPct: f.marginPct, PrecisionPct: f.precisionPct,
 		Exhaustive: f.self, UntilProven: slices.Contains(f.failOn, unproven),
 	}}
@@ -61,32 +63,40 @@ func (f *abFlags) options(sides []string) (abOptions orchestrator.ABOptions, err
 
 func (a *app) abCommand() *cobra.Command {
 	var flags abFlags
-	var changes sweepFlags
-	var model, note string
+	var source sourceFlags
+	var note string
+	var unchecked bool
 	cmd := &cobra.Command{
 		Use:   "ab [SWEEP] BASE CANDIDATE",
 		Short: "Measure two sides in random order, until there is a verdict",
 		Long: `Measures two sides in random order, until there is a verdict.
 
 A side is key=value, for build, model, device, env.NAME or any key of the
-matrix. The value need not be in the sweep, and with -m there need be no sweep.`,
-		Example: `  benchd ab -m model.gguf build=./old/llama-bench build=./new/llama-bench
+matrix. The value need not be in the sweep, and with -m there need be no sweep.
+With --repo, or a sweep that has a repository, a side may be a bare git ref.`,
+		Example: `  benchd ab --repo ../llama.cpp -m hf:OWNER/REPO:Q4_K_M master my-branch -o md
+  benchd ab -m model.gguf build=./old/llama-bench build=./new/llama-bench
   benchd ab ladder.yaml flash_attn=off flash_attn=on --set quant=Q4_K_M
   benchd ab review.yaml build=main build=my-branch -o md --fail-on unproven
   benchd ab -m model.gguf --self`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, sides, err := abArguments(cmd, args, model, flags.self)
+			file, sides, err := abArguments(cmd, args, source, flags.self)
 			if err != nil {
 				return err
 			}
+			s, err := a.sweepOf(cmd, file, source, sides...)
+			if err != nil || source.print {
+				return err
+			}
+			if flags.checked && unchecked {
+				return usageErrorf("give --check or --no-check, and not both")
+			}
+			flags.checked = flags.checked || source.repository != "" && !unchecked && s.Runner.NewChecker != nil
 			abOptions, err := flags.options(sides)
 			if err != nil {
 				return err
 			}
-			if err := changes.apply(s); err != nil {
-				return err
-			}
-			outcome, err := a.ab(cmd.Context(), s, abOptions, orchestrator.Options{Note: note, Command: typedCommand()})
+			outcome, err := a.ab(cmd.Context(), s, abOptions, flags.overall, orchestrator.Options{Note: note, Command: typedCommand()})
 			// The gate speaks first: its status says more than a failure's.
 			if outcome.Run.ID == "" {
 				return err
@@ -95,40 +105,34 @@ matrix. The value need not be in the sweep, and with -m there need be no sweep.`
 		},
 	}
 	flags.register(cmd)
-	changes.register(cmd)
-	cmd.Flags().StringVarP(&model, "model", "m", "", "a GGUF `file`, or a shape such as tiny, in place of a sweep")
+	source.register(cmd)
+	cmd.Flags().BoolVar(&unchecked, "no-check", false, "leave out the check that --repo implies")
 	cmd.Flags().StringVar(&note, "note", "", "a remark to store with the receipts")
 	return cmd
 }
 
 // abArguments tells the sweep, if there is one, from the sides.
-func abArguments(cmd *cobra.Command, args []string, model string, self bool) (s *sweep.Sweep, sides []string, err error) {
-	dir, err := os.Getwd()
-	if err != nil {
-		return nil, nil, err
-	}
-	s, sides = sweep.New("ab", dir), args
-	hasFile := len(args) > 0 && (len(args) == 3 || self && len(args) == 2 || !strings.Contains(args[0], "=") && model == "")
-	if hasFile {
-		sides = args[1:]
+func abArguments(cmd *cobra.Command, args []string, source sourceFlags, self bool) (file string, sides []string, err error) {
+	most := lo.Ternary(self, 1, 2)
+	if sides = args; len(args) > 0 {
+		info, missing := os.Stat(args[0])
+		isSide := (missing != nil || info.IsDir()) && (strings.Contains(args[0], "=") || source.repository != "" && !strings.HasSuffix(args[0], "ml"))
+		if !isSide && (len(args) > most || source.model == "") {
+			file, sides = args[0], args[1:]
+		}
 	}
 	switch {
-	case self && len(sides) > 1:
-		return nil, nil, usageErrorf("usage: benchd ab [SWEEP] [SIDE] --self")
+	case len(sides) > most && !self:
+		return "", nil, usageErrorf("ab compares two sides, and %d are given; run one ab for each candidate, or measure them all with run --set and ask delta", len(sides))
+	case len(sides) > most:
+		return "", nil, usageErrorf("usage: benchd ab [SWEEP] [SIDE] --self")
 	case !self && len(sides) != 2:
-		return nil, nil, usageErrorf("usage: %s", cmd.UseLine())
-	case hasFile:
-		s, err = sweep.Load(args[0])
-	case model == "" && !strings.Contains(strings.Join(sides, " "), "model="):
-		return nil, nil, usageErrorf("ab needs a sweep file, or a model with -m")
+		return "", nil, usageErrorf("usage: %s", cmd.UseLine())
 	}
-	if err == nil && model != "" {
-		err = s.Set("model", []string{model}, dir)
-	}
-	return s, sides, err
+	return file, sides, nil
 }
 
-func (a *app) ab(ctx context.Context, s *sweep.Sweep, abOptions orchestrator.ABOptions, options orchestrator.Options) (outcome orchestrator.ABOutcome, err error) {
+func (a *app) ab(ctx context.Context, s *sweep.Sweep, abOptions orchestrator.ABOptions, overall bool, options orchestrator.Options) (outcome orchestrator.ABOutcome, err error) {
 	if abOptions.Dir, err = os.Getwd(); err != nil {
 		return outcome, err
 	}
@@ -140,12 +144,13 @@ func (a *app) ab(ctx context.Context, s *sweep.Sweep, abOptions orchestrator.ABO
 		return outcome, err
 	}
 	a.deliverRest(ctx)
-	return outcome, a.reportAB(abOptions, outcome, err)
+	return outcome, a.reportAB(abOptions, overall, outcome, err)
 }
 
 // reportAB is reportRun for an A/B.
-func (a *app) reportAB(abOptions orchestrator.ABOptions, outcome orchestrator.ABOutcome, stopped error) error {
-	question := report.Question{Base: abOptions.Base.String(), Candidate: abOptions.Candidate.String(), Self: abOptions.Self}
+func (a *app) reportAB(abOptions orchestrator.ABOptions, overall bool, outcome orchestrator.ABOutcome, stopped error) error {
+	name := func(side receipts.Selector) string { return strings.TrimPrefix(side.String(), "label=") }
+	question := report.Question{Base: name(abOptions.Base), Candidate: name(abOptions.Candidate), Self: abOptions.Self, Overall: overall, Comment: a.format == report.Markdown}
 	if !abOptions.Self {
 		question.Settle = func(receipts.Comparison) ([]string, string) { return advice.WithMoreRounds(outcome.Run), "" }
 	}
@@ -164,8 +169,10 @@ func (a *app) reportAB(abOptions orchestrator.ABOptions, outcome orchestrator.AB
 
 // uncompared keeps an A/B in which a side never ran from passing for a success.
 func uncompared(rows []receipts.Comparison) error {
-	if len(rows) == 0 || slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Verdict == receipts.CandidateFailed }) ||
-		!slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Delta != nil }) {
+	if slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Verdict == receipts.CandidateFailed }) {
+		return errors.New("a row of the A/B is failed")
+	}
+	if !slices.ContainsFunc(rows, func(row receipts.Comparison) bool { return row.Delta != nil && !report.IsCheck(row) }) {
 		return errors.New("the two sides could not be compared")
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator/tracking"
@@ -115,7 +116,7 @@ With -o md the list is a digest, with each active alert in full.`,
 		},
 	}
 	flags.register(cmd)
-	cmd.AddCommand(a.alertsCheckCommand(), a.alertsShowCommand(), a.alertsSetCommand())
+	cmd.AddCommand(a.alertsCheckCommand(), a.alertsShowCommand(), a.alertsSetCommand(), a.alertsTestCommand())
 	return cmd
 }
 
@@ -244,4 +245,34 @@ func (a *app) withAlert(ctx context.Context, typedID string, get func(*store.Sto
 		return err
 	}
 	return a.print(report.Alert(alert))
+}
+
+func (a *app) alertsTestCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "test",
+		Short: "Send a sample message to each webhook",
+		Args:  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			hooks, err := webhook.FromEnvironment()
+			if err == nil && len(hooks) == 0 {
+				err = errors.New("there is no webhook; set BENCHD_WEBHOOK or BENCHD_SLACK_WEBHOOK")
+			}
+			if err != nil {
+				return usageErrorf("%s", err)
+			}
+			type sending struct {
+				Channel string  `json:"channel"`
+				Error   *string `json:"error"`
+			}
+			table, sent := report.Table{Columns: []string{"channel", "result"}}, []sending{}
+			for _, hook := range hooks {
+				result := sending{Channel: hook.Channel}
+				if fault := hook.SendSample(cmd.Context()); fault != nil {
+					result.Error, err = new(fault.Error()), errors.Join(err, fmt.Errorf("the %s webhook did not take it: %w", hook.Channel, fault))
+				}
+				sent, table.Rows = append(sent, result), append(table.Rows, []string{hook.Channel, lo.FromPtrOr(result.Error, "sent")})
+			}
+			return errors.Join(err, a.print(report.OfTable(table, sent)))
+		},
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator"
@@ -15,10 +16,11 @@ import (
 
 func (a *app) bisectCommand() *cobra.Command {
 	var changes sweepFlags
+	var sought string
 	task := bisect.Task{MarginPct: receipts.DefaultMarginPct}
 	cmd := &cobra.Command{
 		Use:   "bisect SWEEP GOOD BAD",
-		Short: "Find the commit that made a sweep slower",
+		Short: "Find the commit that made a sweep slower, or fail",
 		Long: `Finds the commit that made a sweep slower, with the build command of the
 sweep's "repository". GOOD and BAD are git refs.
 
@@ -28,6 +30,11 @@ After an interruption, the same command goes on where it was.`,
 		Example: "  benchd bisect nightly.yaml v1.4 main --set tests=tg64",
 		Args:    takes(3, 3),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			words, err := among("--for", []string{sought}, []string{"slower", "failed"})
+			if err != nil {
+				return err
+			}
+			task.Failed = words[0] == "failed"
 			if task.Sweep, err = changes.load(args[0]); err != nil {
 				return err
 			}
@@ -44,6 +51,7 @@ After an interruption, the same command goes on where it was.`,
 	changes.register(cmd)
 	cmd.Flags().Var((*percentage)(&task.MarginPct), "margin", "the largest change that counts as none, unless the sweep's alerts have their own")
 	cmd.Flags().IntVar(&task.MaxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most rounds to measure in each step")
+	cmd.Flags().StringVar(&sought, "for", "slower", "what to look for: slower, or failed for a crash or a wrong output")
 	cmd.Flags().BoolVar(&task.Restart, "restart", false, "begin anew, and do not take up an interrupted search")
 	cmd.Flags().StringVar(&task.Options.Note, "note", "", "a remark to store with the receipts")
 	return cmd
@@ -69,5 +77,5 @@ func (a *app) bisect(ctx context.Context, task bisect.Task) (err error) {
 	if err := a.print(report.Bisection(outcome)); err != nil || len(outcome.Candidates) > 0 {
 		return err
 	}
-	return errors.New("there is no slowdown to search for")
+	return errors.New("there is no " + lo.Ternary(task.Failed, "failure", "slowdown") + " to search for")
 }

@@ -41,7 +41,7 @@ BASE and CANDIDATE are selectors: key=value[,key=value…], where a value may ho
 			if cmd.Flags().Changed("margin") {
 				query.MarginPct = &flags.marginPct
 			}
-			question := report.Question{Base: args[0], Candidate: args[1]}
+			question := report.Question{Base: args[0], Candidate: args[1], Overall: flags.overall, Comment: a.format == report.Markdown}
 			if a.format == report.Markdown {
 				question.Repeat = typedCommand()
 			}

@@ -74,7 +74,7 @@ func (a *app) demo(ctx context.Context) error {
 		}
 	}
 	a.step("3/3  An A/B that measures until it knows: is flash attention really faster?")
-	if _, err := a.ab(ctx, s, abOptions, orchestrator.Options{Command: command}); err != nil {
+	if _, err := a.ab(ctx, s, abOptions, false, orchestrator.Options{Command: command}); err != nil {
 		return err
 	}
 	a.step("")

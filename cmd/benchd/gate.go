@@ -25,11 +25,13 @@ const unproven = "unproven"
 type verdictFlags struct {
 	marginPct float64
 	failOn    []string
+	overall   bool
 }
 
 func (f *verdictFlags) register(cmd *cobra.Command) {
 	f.marginPct = receipts.DefaultMarginPct
 	cmd.Flags().Var((*percentage)(&f.marginPct), "margin", "the largest change that counts as none")
+	cmd.Flags().BoolVar(&f.overall, "overall", false, "give JSON, CSV and --fail-on a row with each metric's geometric mean, as tables have")
 	cmd.Flags().StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a row has one of these `verdicts`, as in slower,failed; with unproven, unless every row rules out a loss")
 }
 
@@ -44,19 +46,20 @@ func (a *app) gate(f verdictFlags, rows []receipts.Comparison) error {
 	if len(f.failOn) == 0 {
 		return nil
 	}
+	timed := len(rows) - lo.CountBy(rows, report.IsCheck)
 	count := func(verdicts ...receipts.Verdict) int {
 		return lo.CountBy(rows, func(row receipts.Comparison) bool { return slices.Contains(verdicts, row.Verdict) })
 	}
 	needsProof, name := slices.Contains(f.failOn, unproven), "--fail-on "+strings.Join(f.failOn, ",")
-	tripped := lo.CountBy(rows, func(row receipts.Comparison) bool {
+	tripped := lo.CountBy(slices.Concat(rows, lo.Ternary(f.overall, report.Overall(rows), nil)), func(row receipts.Comparison) bool {
 		return slices.Contains(f.failOn, string(row.Verdict)) || needsProof && !abtest.RulesOutLoss(row)
 	})
 	switch unjudged := count(receipts.Inconclusive, receipts.Unreplicated, receipts.Confounded, receipts.Unmatched); {
 	case tripped > 0:
 		return &exitError{exitGate, name + " is tripped by " + report.Count(tripped, "row")}
-	case needsProof && (len(rows) == 0 || orchestrator.LeftOutCells(rows)):
+	case needsProof && (timed == 0 || orchestrator.LeftOutCells(rows)):
 		return &exitError{exitGate, name + " is tripped by what was not measured"}
-	case count(receipts.Confounded, receipts.Unmatched) == len(rows):
+	case count(receipts.Confounded, receipts.Unmatched) == timed:
 		return errors.New(name + " had no row to judge")
 	case unjudged > 0 && !needsProof:
 		a.console.Notice(fmt.Sprintf("%d of %s had no verdict for %s to judge; --fail-on unproven does not let those pass", unjudged, report.Count(len(rows), "row"), name))

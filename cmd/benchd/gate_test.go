@@ -17,12 +17,14 @@ o() { echo "{\"test\": \"${2:-t}\", \"value\": $1.$(($(od -An -N1 -tu1 /dev/uran
 func TestAGatePassesNothingThatItCouldNotJudge(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.sides(`case $1 in base|twin) o 1000; o 1000 u;; drops) o 1000;; other) o 1000 w;; gains) o 1100; o 1010 u;; esac`)
+	d.sides(`case $1 in base|twin) o 1000; o 1000 u;; drops) o 1000;; other) o 1000 w;; gains) o 1100; o 1010 u;;
+low|high) echo "{\"metric\": \"ttft\", \"value\": ${#1}}";; esac`)
 	d.run(3, "ab", "s.yaml", "v=base", "v=drops", "--fail-on", "slower,failed").says("failed in 1 of 2")
 	d.run(3, "delta", "v=base", "v=drops", "--fail-on", "slower,failed")
 	d.run(0, "ab", "s.yaml", "v=base", "v=twin", "--max-rounds", "1", "--fail-on", "slower,failed").says("2 of 2 rows had no verdict")
 	d.run(3, "ab", "s.yaml", "v=base", "v=twin", "--max-rounds", "1", "--fail-on", "unproven")
 	d.run(0, "ab", "s.yaml", "v=base", "v=gains", "--fail-on", "unproven")
+	d.run(3, "ab", "s.yaml", "v=low", "v=high", "--fail-on", "unproven").says("is taken to be better")
 	d.run(0, "run", "s.yaml", "--set", "v=other")
 	d.run(1, "delta", "v=gains", "v=other", "--fail-on", "slower,failed").says("no row to judge")
 	if rows := d.verdicts(0, "ab", "s.yaml", "v=base", "v=twin", "--min-rounds", "45"); rows[0].NBase != 45 {

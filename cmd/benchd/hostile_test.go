@@ -117,6 +117,7 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "steps"},
 		{command: "alerts set", args: []string{alert, "confirmed", "--note", hostile}},
 		{command: "alerts check"},
+		{command: "alerts test", args: []string{hostile}},
 		{command: "alerts show", args: []string{alert}},
 		{command: "alerts"},
 		{command: "bisect", args: []string{"git.yaml", "main", "slow"}},

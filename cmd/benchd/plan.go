@@ -21,12 +21,12 @@ import (
 func (a *app) planCommand() *cobra.Command {
 	var flags runFlags
 	cmd := &cobra.Command{
-		Use:   "plan SWEEP",
+		Use:   "plan [SWEEP]",
 		Short: "Show a sweep's cells, command lines, skips and expected time",
-		Args:  takes(1, 1),
+		Args:  takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := flags.load(cmd, args[0])
-			if err != nil {
+			s, err := a.sweepToRun(cmd, args, flags)
+			if err != nil || flags.print {
 				return err
 			}
 			executor, err := a.executor()

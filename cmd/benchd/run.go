@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator"
@@ -18,34 +19,37 @@ import (
 
 // runFlags are shared by run and plan, so that a plan can show any run.
 type runFlags struct {
-	sweepFlags
+	sourceFlags
 	rounds int
 }
 
 func (f *runFlags) register(cmd *cobra.Command) {
-	f.sweepFlags.register(cmd)
-	cmd.Flags().IntVar(&f.rounds, "rounds", 0, "how many times to launch each cell (default: the sweep's)")
+	f.sourceFlags.register(cmd)
+	registerRounds(cmd, &f.rounds)
 }
 
-func (f *runFlags) load(cmd *cobra.Command, path string) (*sweep.Sweep, error) {
-	s, err := f.sweepFlags.load(path)
-	if err == nil && cmd.Flags().Changed("rounds") {
-		err = s.Set("rounds", []string{strconv.Itoa(f.rounds)}, "")
+func registerRounds(cmd *cobra.Command, rounds *int) {
+	cmd.Flags().IntVar(rounds, "rounds", 0, "how many times to launch each cell (default: the sweep's)")
+}
+
+func (a *app) sweepToRun(cmd *cobra.Command, args []string, f runFlags) (*sweep.Sweep, error) {
+	if cmd.Flags().Changed("rounds") {
+		f.sets = append(f.sets, "rounds="+strconv.Itoa(f.rounds))
 	}
-	return s, err
+	return a.sweepOf(cmd, lo.FirstOrEmpty(args), f.sourceFlags)
 }
 
 func (a *app) runCommand() *cobra.Command {
 	var flags runFlags
 	var note string
 	cmd := &cobra.Command{
-		Use:     "run SWEEP",
+		Use:     "run [SWEEP]",
 		Short:   "Run a sweep now, and store a receipt for every launch and test",
-		Example: "  benchd run ladder.yaml --set quant=Q8_0,Q4_K_M --rounds 3 --tag cache=warm",
-		Args:    takes(1, 1),
+		Example: "  benchd run -m model.gguf --set flash_attn=off,on\n  benchd run ladder.yaml --set quant=Q8_0,Q4_K_M --rounds 3 --tag cache=warm",
+		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := flags.load(cmd, args[0])
-			if err != nil {
+			s, err := a.sweepToRun(cmd, args, flags)
+			if err != nil || flags.print {
 				return err
 			}
 			_, err = a.run(cmd.Context(), s, orchestrator.Options{Note: note, Command: typedCommand()})

@@ -20,7 +20,8 @@ import (
 )
 
 func (a *app) submitCommand() *cobra.Command {
-	var run runFlags
+	var run sweepFlags
+	var rounds int
 	var ab abFlags
 	var submission queue.Submission
 	var server serverFlag
@@ -41,7 +42,7 @@ With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
 			request := &submission.Request
 			request.Sets, request.Tags, request.Command = run.sets, run.tags, typedCommand()
 			if cmd.Flags().Changed("rounds") {
-				request.Sets = append(request.Sets, "rounds="+strconv.Itoa(run.rounds))
+				request.Sets = append(request.Sets, "rounds="+strconv.Itoa(rounds))
 			}
 			abOptions, err := ab.options(args[1:])
 			isAB := ab.self || len(args) > 1
@@ -74,6 +75,7 @@ With --server it needs no database password, only a token in $BENCHD_TOKEN.`,
 		},
 	}
 	run.register(cmd)
+	registerRounds(cmd, &rounds)
 	ab.register(cmd)
 	cmd.Flags().StringVar(&submission.Host, "host", "", "the host to run on (default: one that is free)")
 	cmd.Flags().StringVar(&submission.Request.Note, "note", "", "a remark to store with the receipts")
@@ -170,6 +172,6 @@ func (a *app) reportJob(ctx context.Context, q dispatcher, job queue.Job, abOpti
 	if outcome.Comparisons, err = q.Findings(ctx, job.Run); err != nil {
 		return err
 	}
-	err = a.reportAB(abOptions, outcome, stopped)
+	err = a.reportAB(abOptions, verdicts.overall, outcome, stopped)
 	return cmp.Or(a.gate(verdicts, outcome.Comparisons), err)
 }

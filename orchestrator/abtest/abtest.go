@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -46,6 +48,8 @@ type Turn struct {
 	Candidate []bool
 	// Open is how many matches are undecided.
 	Open int
+	// Undecided holds a receipt of each of the match's rows that is, unless all are. The turn may leave out the others.
+	Undecided []receipts.Receipt
 }
 
 // LaunchesPerRound is the mean length of a Turn.
@@ -72,7 +76,7 @@ func Run(matches int, rule Rule, random *rand.Rand, measure Measure) ([]receipts
 	for round := 1; round <= rule.MaxRounds && len(open) > 0; round++ {
 		random.Shuffle(len(open), func(i, j int) { open[i], open[j] = open[j], open[i] })
 		for _, match := range open {
-			turn := Turn{Round: round, Match: match, Candidate: toss(random), Open: len(open)}
+			turn := Turn{Round: round, Match: match, Candidate: toss(random), Open: len(open), Undecided: t.undecided(match)}
 			launches, err := measure(turn)
 			if t.record(turn, launches, err == nil); err != nil {
 				return t.findings(), err
@@ -80,7 +84,10 @@ func Run(matches int, rule Rule, random *rand.Rand, measure Measure) ([]receipts
 		}
 		alpha := t.alpha()
 		open = slices.DeleteFunc(open, func(match int) bool {
-			return !slices.ContainsFunc(t.rows[match], func(r *row) bool { return !r.settled(rule, alpha) })
+			for _, r := range t.rows[match] {
+				r.decided = r.settled(rule, alpha)
+			}
+			return lo.EveryBy(t.rows[match], func(r *row) bool { return r.decided })
 		})
 	}
 	return t.findings(), nil
@@ -92,6 +99,14 @@ type trial struct {
 	rows [][]*row
 	// latest is the match that was measured last.
 	latest int
+}
+
+func (t *trial) undecided(match int) []receipts.Receipt {
+	like := lo.FilterMap(t.rows[match], func(r *row, _ int) (receipts.Receipt, bool) { return r.like, !r.decided })
+	if len(like) == len(t.rows[match]) {
+		return nil
+	}
+	return like
 }
 
 // record takes a turn's results. whole is false if the turn was cut short.
@@ -118,7 +133,9 @@ func (t *trial) record(turn Turn, launches [][]Result, whole bool) {
 	for _, r := range rows {
 		// A row that no launch of the turn printed is missing from each.
 		results := slices.Concat(taken[r], make([]*Result, len(launches)-len(taken[r])))
-		r.add(turn, results, whole, turn.Match != t.latest)
+		if taken[r] != nil || !r.decided {
+			r.add(turn, results, whole, turn.Match != t.latest)
+		}
 	}
 	// Once the tests are known, failures from before then have no row to belong to.
 	if len(rows) > 1 {
@@ -174,7 +191,12 @@ func (t *trial) findings() []receipts.Finding {
 // RulesOutLoss reports whether a row shows that the candidate loses no more than the margin.
 func RulesOutLoss(c receipts.Comparison) bool {
 	switch {
-	case c.Verdict == receipts.Same, c.Verdict == receipts.Faster:
+	case c.Verdict == receipts.Same:
+		return true
+	// Where nobody has said which way is better, a gain may be a loss.
+	case (&receipts.Receipt{Metric: c.Metric, Better: c.Better, Warnings: c.Warnings}).KnownDirection() == "":
+		return false
+	case c.Verdict == receipts.Faster:
 		return true
 	case c.Verdict != receipts.Inconclusive, c.CILowPct == nil, c.CIHighPct == nil:
 		return false

@@ -16,6 +16,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/stats"
 )
 
@@ -58,7 +59,7 @@ func measured(value float64) []Result {
 var usual = Rule{MaxRounds: 40, MarginPct: receipts.DefaultMarginPct}
 
 // A score holds shares of reports, and the median of their launches.
-type score struct{ alarmed, found, same, failed, covered, toldOfCarryOver, launches float64 }
+type score struct{ alarmed, found, same, failed, covered, toldOfCarryOver, launches, overallCovered float64 }
 
 // A scene is what is done to a trace.
 type scene struct {
@@ -99,6 +100,10 @@ func replay(t testing.TB, values []float64, in scene, trials int) (s score) {
 				*share += 1 / float64(trials)
 			}
 		}
+		mean := report.Overall(lo.Map(findings, func(f receipts.Finding, _ int) receipts.Comparison { return f.Comparison }))[0]
+		if mean.CILowPct == nil || *mean.CILowPct <= 100*(gain-1) && *mean.CIHighPct >= 100*(gain-1) {
+			s.overallCovered += 1 / float64(trials)
+		}
 		count(&s.alarmed, true, func(c receipts.Comparison) bool { return c.Verdict == receipts.Faster || c.Verdict == receipts.Slower })
 		count(&s.found, false, func(c receipts.Comparison) bool { return c.Verdict != receipts.Faster })
 		count(&s.same, false, func(c receipts.Comparison) bool { return c.Verdict != receipts.Same })
@@ -136,7 +141,7 @@ func TestNoChangeRaisesFewAlarms(t *testing.T) {
 				s := replay(t, values, scene{gain: 1, cells: cells}, trials)
 				// So few trials show the rate only to within their own error.
 				most := 0.05 + math.Sqrt(0.05*0.95/float64(trials))
-				if t.Logf("%d cells: %.3f", cells, s); s.alarmed > most || s.covered < 1-most || s.toldOfCarryOver > most {
+				if t.Logf("%d cells: %.3f", cells, s); s.alarmed > most || min(s.covered, s.overallCovered) < 1-most || s.toldOfCarryOver > most {
 					t.Errorf("%d cells: false alarms in %.1f%% of reports, coverage %.1f%%", cells, 100*s.alarmed, 100*s.covered)
 				}
 			}
@@ -262,6 +267,7 @@ func BenchmarkErrorRates(b *testing.B) {
 				b.ReportMetric(100*s.alarmed, "ab-%")
 				b.ReportMetric(100*s.failed, "failed-%")
 				b.ReportMetric(100*s.covered, "covered-%")
+				b.ReportMetric(100*s.overallCovered, "overall-covered-%")
 				b.ReportMetric(100*s.toldOfCarryOver, "carry-over-%")
 				b.ReportMetric(s.launches, "launches")
 				if in == (scene{gain: in.gain, cells: in.cells}) {

@@ -34,6 +34,8 @@ type row struct {
 	notPositive         bool
 	// follows is set if the latest launch of all was this row's, and has a value.
 	follows bool
+	// decided is set if the rule was met after the last round.
+	decided bool
 	// unlike holds what should have been the same on both sides, and was not.
 	unlike []string
 }

@@ -84,7 +84,7 @@ func (d *Daemon) bisect(ctx context.Context, executor *orchestrator.Executor, o 
 	asked := o.request.Bisect
 	_, err := bisect.Task{
 		Executor: executor, DB: d.db, Sweep: o.sweep, Good: asked.Good, Bad: asked.Bad, MarginPct: asked.MarginPct, MaxRounds: asked.MaxRounds, Options: options,
-		Persist: persist,
+		Failed: asked.Failed, Persist: persist,
 	}.Run(ctx)
 	return cmp.Or(context.Cause(ctx), err)
 }

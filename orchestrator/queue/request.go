@@ -42,6 +42,7 @@ type AB struct {
 	BudgetSeconds float64 `json:"budget_seconds,omitempty"`
 	MinRounds     int     `json:"min_rounds,omitempty"`
 	UntilProven   bool    `json:"until_proven,omitempty"`
+	Check         bool    `json:"check,omitempty"`
 }
 
 // A Bisect asks for the commit between two that made the sweep slower.
@@ -50,11 +51,13 @@ type Bisect struct {
 	Bad       string  `json:"bad"`
 	MaxRounds int     `json:"max_rounds"`
 	MarginPct float64 `json:"margin_pct"`
+	// Failed looks for the commit that made it fail instead.
+	Failed bool `json:"failed,omitempty"`
 }
 
 // ABOf returns the options as it is stored.
 func ABOf(c orchestrator.ABOptions) *AB {
-	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds(), c.Rule.MinRounds, c.Rule.UntilProven}
+	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds(), c.Rule.MinRounds, c.Rule.UntilProven, c.Checked}
 }
 
 // ParseRequest refuses what it does not know, so that a daemon never does
@@ -98,7 +101,7 @@ func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.ABOpt
 		return s, nil, nil
 	}
 	abOptions := &orchestrator.ABOptions{
-		Self: r.AB.Self, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
+		Self: r.AB.Self, Checked: r.AB.Check, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
 		Rule: abtest.Rule{
 			MinRounds: r.AB.MinRounds, MaxRounds: r.AB.MaxRounds, MarginPct: r.AB.MarginPct, PrecisionPct: r.AB.PrecisionPct, Exhaustive: r.AB.Self, UntilProven: r.AB.UntilProven,
 		},

@@ -279,7 +279,7 @@ func (s *Sweep) setModels(values []string, dir string) error {
 		named, names := s.modelsNamed(value)
 		shape, notShape := models.ShapeNamed(value)
 		switch info, err := os.Stat(path); {
-		case err == nil && !info.IsDir(), len(placeholders(value)) > 0:
+		case err == nil && !info.IsDir(), len(placeholders(value)) > 0, models.IsRemote(value):
 			chosen = append(chosen, model{Source: models.Source{Path: path}})
 		case len(named) > 0:
 			chosen = append(chosen, named...)

@@ -9,6 +9,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts/suggest"
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/models"
+	"github.com/benchd-dev/benchd/runners/models/hub"
 )
 
 // check finds the faults that involve more than one key.
@@ -75,9 +76,18 @@ func (s *Sweep) checkTemplates() error {
 		if err := check(m.line, m.Path+m.From); err != nil {
 			return err
 		}
+		if remote := m.Path + m.From; models.IsRemote(remote) && len(placeholders(remote)) == 0 {
+			name, err := hub.Parse(remote)
+			if err != nil {
+				return s.errorf(m.line, "%s", err)
+			}
+			if name.Quant == "" {
+				continue // the matrix chooses it
+			}
+		}
 		// Otherwise one file would be measured under several names.
 		if i := s.axisNamed("quant"); i >= 0 && m.Path != "" && !slices.Contains(placeholders(m.Path), "quant") {
-			if _, named := models.SplitName(m.Path); len(s.axes[i].values) > 1 || named != "" && !strings.EqualFold(named, s.axes[i].values[0]) {
+			if _, named := m.Name(); len(s.axes[i].values) > 1 || named != "" && !strings.EqualFold(named, s.axes[i].values[0]) {
 				return s.errorf(m.line, `quant does not choose the file %s; put {quant} in its path, or write "model: {from: FILE}" to quantize it`, m.Path)
 			}
 		}

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/suggest"
@@ -48,7 +51,7 @@ func Parse(path string, content []byte) (*Sweep, error) {
 	s := New(strings.TrimSuffix(filepath.Base(file), filepath.Ext(file)), filepath.Dir(file))
 	s.File, s.shown = file, path
 	if strings.HasPrefix(string(content), "GGUF") {
-		return nil, s.errorf(0, `this is a model, not a sweep; name it in a sweep's "model", or give it to ab with -m`)
+		return nil, s.errorf(0, `this is a model, not a sweep; name it in a sweep's "model", or give it with -m`)
 	}
 	if len(content) > mostBytes {
 		return nil, s.errorf(0, "a sweep file may have at most %d bytes; split it", mostBytes)
@@ -96,19 +99,21 @@ func (r *reader) read(root *yaml.Node) {
 }
 
 func (r *reader) runner(node *yaml.Node) {
-	name := strings.ToLower(r.text(node, "runner"))
-	var known []string
-	for _, kind := range runners.Kinds() {
-		known = append(known, kind.Name)
+	r.check(node, r.sweep.UseRunner(r.text(node, "runner")))
+}
+
+// UseRunner comes before all else that is set.
+func (s *Sweep) UseRunner(name string) error {
+	known := lo.Map(runners.Kinds(), func(kind runners.Kind, _ int) string { return kind.Name })
+	at := slices.Index(known, strings.ToLower(name))
+	if at < 0 {
+		return fmt.Errorf("unknown runner %q; %s", name, suggest.Hint(strings.ToLower(name), known))
 	}
-	if !slices.Contains(known, name) {
-		r.fail(node.Line, "unknown runner %q; %s", node.Value, suggest.Hint(name, known))
-		return
+	kind := runners.Kinds()[at]
+	if s.Runner = kind; kind.Builtin[kind.Program] != "" {
+		s.Builds = []Build{{Name: kind.Program, Path: kind.Builtin[kind.Program]}}
 	}
-	kind := runners.Kinds()[slices.Index(known, name)]
-	if r.sweep.Runner = kind; kind.Builtin[kind.Program] != "" {
-		r.sweep.Builds = []Build{{Name: kind.Program, Path: kind.Builtin[kind.Program]}}
-	}
+	return nil
 }
 
 func (r *reader) timezone(node *yaml.Node) *time.Location {

@@ -171,7 +171,7 @@ func absolute(dir, path string) string {
 			return filepath.Join(home, rest)
 		}
 	}
-	if path == "" || filepath.IsAbs(path) {
+	if path == "" || filepath.IsAbs(path) || models.IsRemote(path) {
 		return path
 	}
 	return filepath.Join(dir, path)

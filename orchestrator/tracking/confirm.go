@@ -43,6 +43,12 @@ func (c *checker) confirm(ctx context.Context, e *entry, largest []finding, from
 	if from.served || !strings.HasPrefix(base, sweep.KeptPrefix) {
 		e.Command = from.command("ab", settings, slices.Concat([]string{"build=" + base, "build=" + candidate}, marginFlag(e.marginPct))...)
 	}
+	if e.Kind == receipts.AlertFailed && from.served && from.alerts.Bisect && !strings.HasPrefix(base, sweep.KeptPrefix) {
+		return c.submit(ctx, e, from, queue.Request{
+			Sets: settings, Command: from.command("bisect", settings, base, candidate, "--for", "failed"),
+			Bisect: &queue.Bisect{Good: base, Bad: candidate, MaxRounds: abtest.DefaultMaxRounds, MarginPct: e.marginPct, Failed: true},
+		})
+	}
 	if e.Kind != receipts.AlertSlower || !from.confirms() {
 		return nil
 	}

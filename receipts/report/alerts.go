@@ -162,7 +162,7 @@ func alertInFull(alert receipts.Alert, mostSeries int) Report {
 	}
 	if len(alert.Evidence) > 0 {
 		keys := columnsFor(mapped(alert.Evidence, func(row receipts.Comparison) receipts.Conditions { return row.Conditions }))
-		report.Listings = append(report.Listings, Listing{"Measured again, interleaved, in run " + lo.FromPtr(alert.Confirmation) + ":", comparisonTable(alert.Evidence, keys).text()})
+		report.Listings = append(report.Listings, Listing{"Measured again, interleaved, in run " + lo.FromPtr(alert.Confirmation) + ":", comparisonTable(alert.Evidence, keys, QuestionOf(alert.Evidence).sideNames()).text()})
 	}
 	if alert.Bisection != nil {
 		search := Bisection(*alert.Bisection)

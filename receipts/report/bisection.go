@@ -15,6 +15,8 @@ func Bisection(b receipts.Bisection) Report {
 	const mostListed = 20
 	report := Report{Data: b, Records: [][]string{{"run", "base", "candidate", "outcome", "delta_pct", "ci_low_pct", "ci_high_pct", "n"}}}
 	switch {
+	case b.Commit != nil && b.Failed:
+		report.Headline = fmt.Sprintf("%.12s, %q, is the first commit that fails, and its parent does not", *b.Commit, b.Candidates[0].Subject)
 	case b.Commit != nil:
 		report.Headline = fmt.Sprintf("%.12s, %q, is the first slow commit, and slower than its parent", *b.Commit, b.Candidates[0].Subject)
 	case len(b.Candidates) == 0:

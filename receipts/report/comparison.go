@@ -25,6 +25,8 @@ type Question struct {
 	Settle func(receipts.Comparison) (command []string, advice string)
 	// Repeat is the command that gives the report again.
 	Repeat []string
+	// Comment is set if the report is to be one, and Overall if programs get the overall rows too.
+	Comment, Overall bool
 }
 
 // QuestionOf names the sides of an A/B of which only the rows were kept.
@@ -47,18 +49,29 @@ func QuestionOf(rows []receipts.Comparison) Question {
 }
 
 // Comparisons reports the rows of delta or ab.
-func Comparisons(question Question, rows []receipts.Comparison) Report {
+func Comparisons(question Question, all []receipts.Comparison) Report {
+	data := append([]receipts.Comparison{}, all...)
+	if question.Overall {
+		data = append(data, Overall(all)...)
+	}
+	if question.Comment {
+		all = movedFirst(all)
+	}
+	checks, rows := lo.FilterReject(all, func(row receipts.Comparison, _ int) bool { return IsCheck(row) })
 	sets := mapped(rows, func(row receipts.Comparison) receipts.Conditions { return row.Conditions })
-	keys := columnsFor(sets)
-	shared := receipts.Shared(sets...)
+	keys, shared, means, sides := columnsFor(sets), receipts.Shared(sets...), shownOverall(rows), question.sideNames()
+	figures := lo.Filter(means, func(mean receipts.Comparison, _ int) bool { return mean.Base != nil })
 	report := Report{
-		Headline: headline(question, rows), Table: comparisonTable(rows, keys), Context: contextOf(shared, evidence(rows)...),
-		Details: comparisonFacts(shared, rows), Records: comparisonRecords(rows), Data: append([]receipts.Comparison{}, rows...),
+		Headline: headline(question, rows) + overallClause(means) + checkClause(checks), Table: comparisonTable(rows, keys, sides, figures...),
+		Context: contextOf(shared, evidence(rows)...), Details: comparisonFacts(shared, rows), Records: comparisonRecords(data), Data: data,
+	}
+	if len(checks) > 0 {
+		report.More = []Table{checkTable(checks, sides)}
 	}
 	var warnings, notes remarks
 	var settling []string
 	names := map[string]bool{}
-	for _, row := range rows {
+	for _, row := range all {
 		name := rowName(valuesOf(row.Conditions, keys))
 		names[name] = true
 		for _, warning := range row.Warnings {
@@ -79,13 +92,16 @@ func Comparisons(question Question, rows []receipts.Comparison) Report {
 	}
 	report.Warnings, report.Notes = warnings.list(len(names)), notes.list(len(names))
 	if !question.Self {
-		report.Notes = append(report.Notes, coverage(rows)...)
+		report.Notes = slices.Concat(report.Notes, lo.FlatMap(means, func(mean receipts.Comparison, _ int) []string { return mean.Warnings }), coverage(rows))
 	}
 	if len(settling) > 0 {
 		report.Listings = append(report.Listings, Listing{"To settle it:", strings.Join(settling, "\n")})
 	}
 	if len(question.Repeat) > 0 {
 		report.Listings = append(report.Listings, Listing{"To repeat it:", Shell(question.Repeat...)})
+	}
+	if question.Comment {
+		return report.asComment(len(figures))
 	}
 	return report
 }
@@ -197,16 +213,18 @@ func roundUp(value float64) float64 {
 	return math.Ceil(value*10) / 10
 }
 
-func comparisonTable(rows []receipts.Comparison, keys []string) Table {
+// comparisonTable ends with the means.
+func comparisonTable(rows []receipts.Comparison, keys []string, sides [2]string, means ...receipts.Comparison) Table {
 	metrics := slices.Compact(slices.Sorted(slices.Values(mapped(rows, func(row receipts.Comparison) string { return unit(row.Metric) }))))
-	base, candidate := "base", "candidate"
-	if len(metrics) == 1 {
-		base, candidate = base+" "+metrics[0], candidate+" "+metrics[0]
+	heading := lo.Ternary(len(metrics) == 1, lo.FirstOrEmpty(metrics), "value")
+	base, candidate := heading+" "+sides[0], heading+" "+sides[1]
+	if rows = slices.Concat(rows, means); len(means) > 0 && !slices.Contains(keys, "test") {
+		keys = append(slices.Clip(keys), "test")
 	}
 	numeric := []string{base, candidate, "difference", "change", "95% interval", "n", "memory"}
 	table := Table{Columns: slices.Concat(keys, []string{"base is", "candidate is", "metric"}, numeric, []string{"verdict"}), Numeric: numeric}
-	baseIs := sideNames(rows, keys, func(row receipts.Comparison) receipts.Conditions { return row.BaseOnly })
-	candidateIs := sideNames(rows, keys, func(row receipts.Comparison) receipts.Conditions { return row.CandidateOnly })
+	baseIs := sidesOfRows(rows, keys, func(row receipts.Comparison) receipts.Conditions { return row.BaseOnly })
+	candidateIs := sidesOfRows(rows, keys, func(row receipts.Comparison) receipts.Conditions { return row.CandidateOnly })
 	for i, row := range rows {
 		var metric, difference, interval string
 		if len(metrics) > 1 {
@@ -246,9 +264,9 @@ func memoryChange(gb *float64) string {
 	return formatted("%+.1f GB", gb)
 }
 
-// sideNames says what each row's side is, where the shared conditions leave
+// sidesOfRows says what each row's side is, where the shared conditions leave
 // that open: under a wildcard, or when the row is confounded.
-func sideNames(rows []receipts.Comparison, shown []string, side func(receipts.Comparison) receipts.Conditions) []string {
+func sidesOfRows(rows []receipts.Comparison, shown []string, side func(receipts.Comparison) receipts.Conditions) []string {
 	var sets []receipts.Conditions
 	for _, row := range rows {
 		if own := side(row); len(own) > 0 {

@@ -60,6 +60,8 @@ type Report struct {
 	// Headline is the answer in words.
 	Headline string
 	Table    Table
+	// More come after it.
+	More []Table
 	// Context is one line of what all the rows share, and Details the whole of
 	// it, which only Markdown has room for.
 	Context  string
@@ -106,7 +108,7 @@ func writeBlocks(w io.Writer, blocks []string) error {
 
 func (r Report) text() []string {
 	remarks := slices.Concat(mapped(r.Warnings, func(warning string) string { return "warning: " + warning }), r.Notes)
-	blocks := []string{Plain(r.Headline), r.Table.text(), Plain(r.Context), strings.Join(mapped(remarks, Plain), "\n")}
+	blocks := slices.Concat([]string{Plain(r.Headline), r.Table.text()}, mapped(r.More, Table.text), []string{Plain(r.Context), strings.Join(mapped(remarks, Plain), "\n")})
 	for _, listing := range r.Listings {
 		blocks = append(blocks, Plain(listing.Title)+"\n  "+strings.Join(mapped(lines(listing.Text), Plain), "\n  "))
 	}
@@ -121,7 +123,7 @@ func (r Report) markdown() []string {
 	bullets := slices.Concat(
 		mapped(r.Warnings, func(warning string) string { return "- Warning: " + markdownText(warning) }),
 		mapped(r.Notes, func(note string) string { return "- " + markdownText(note) }))
-	blocks = append(blocks, r.Table.markdown(), markdownText(r.Context), strings.Join(bullets, "\n"))
+	blocks = slices.Concat(blocks, []string{r.Table.markdown()}, mapped(r.More, Table.markdown), []string{markdownText(r.Context), strings.Join(bullets, "\n")})
 	if len(r.Details) > 0 {
 		blocks = append(blocks, "<details><summary>Conditions</summary>", factTable("condition", r.Details).markdown(), "</details>")
 	}

@@ -3,6 +3,8 @@ package all
 
 import (
 	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/backendops"
+	"github.com/benchd-dev/benchd/runners/batchedbench"
 	"github.com/benchd-dev/benchd/runners/command"
 	"github.com/benchd-dev/benchd/runners/cuda"
 	"github.com/benchd-dev/benchd/runners/llamabench"
@@ -12,4 +14,6 @@ func init() {
 	runners.Register(llamabench.Kind)
 	runners.Register(cuda.Kind)
 	runners.Register(command.Kind)
+	runners.Register(batchedbench.Kind)
+	runners.Register(backendops.Kind)
 }

@@ -31,6 +31,8 @@ type Tensor struct {
 	// Type is ggml's name in upper case, such as Q4_K or F32.
 	Type  string
 	Bytes int64
+	// Offset is where its weights begin in the file, if the model has one shard.
+	Offset int64
 }
 
 // Elements returns how many weights the tensor holds.
@@ -46,7 +48,7 @@ func (t Tensor) Elements() int64 {
 // name any of its shards. Errors name the file, and hold no secret of a URL.
 func Read(ctx context.Context, location string) (*Header, error) {
 	if scheme.MatchString(location) {
-		return readRemote(ctx, location, newClient(), patience)
+		return readRemote(ctx, location, NewClient(), patience)
 	}
 	return readLocal(location)
 }
@@ -65,7 +67,7 @@ func decode(name, first string) (*Header, error) {
 		}
 	}
 	for _, info := range file.TensorInfos {
-		tensor := Tensor{Name: info.Name, Type: strings.ToUpper(info.Type.String()), Bytes: int64(info.Bytes())}
+		tensor := Tensor{Name: info.Name, Type: strings.ToUpper(info.Type.String()), Bytes: int64(info.Bytes()), Offset: file.TensorDataStartOffset + int64(info.Offset)}
 		for _, dim := range info.Dimensions {
 			tensor.Dims = append(tensor.Dims, int64(dim))
 		}

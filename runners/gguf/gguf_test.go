@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	parser "github.com/gpustack/gguf-parser-go"
 
 	"github.com/benchd-dev/benchd/runners/gguf/gguftest"
@@ -54,7 +55,9 @@ func refused(t *testing.T, err error, parts ...string) {
 	}
 }
 
-var sampleTensors = []Tensor{{"first", []int64{1 << 20, 200 << 10}, "F16", 400 << 30}, {"second", []int64{256, 3, 2}, "Q4_K", 6 * 144}, {"third", []int64{8}, "F32", 32}}
+var anyOffset = cmpopts.IgnoreFields(Tensor{}, "Offset")
+
+var sampleTensors = []Tensor{{"first", []int64{1 << 20, 200 << 10}, "F16", 400 << 30, 0}, {"second", []int64{256, 3, 2}, "Q4_K", 6 * 144, 0}, {"third", []int64{8}, "F32", 32, 0}}
 
 func TestAWholeModelAndItsShardsReadAlike(t *testing.T) {
 	path := sample(3).Write(t, filepath.Join(t.TempDir(), "model.gguf"))
@@ -63,7 +66,7 @@ func TestAWholeModelAndItsShardsReadAlike(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(sampleTensors, h.Tensors); diff != "" {
+		if diff := cmp.Diff(sampleTensors, h.Tensors, anyOffset); diff != "" {
 			t.Error(diff)
 		}
 		architecture, _ := h.Text("general.architecture")

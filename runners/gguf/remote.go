@@ -117,7 +117,8 @@ func shown(address *url.URL) string {
 	return address.Scheme + "://" + address.Host + "/" + file
 }
 
-func newClient() *http.Client {
+// NewClient returns one that takes no secret along on a redirect to another host.
+func NewClient() *http.Client {
 	return &http.Client{
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxResponseHeaderBytes: 1 << 20},
 		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {

@@ -56,7 +56,7 @@ func TestLittleMoreThanTheHeaderIsFetched(t *testing.T) {
 			filesOf(dir)(countingWriter{w, &sent}, r)
 		})
 		h, err := Read(t.Context(), server.URL+"/model.gguf")
-		if err != nil || !cmp.Equal(h.Tensors, sampleTensors) {
+		if err != nil || !cmp.Equal(h.Tensors, sampleTensors, anyOffset) {
 			t.Fatalf("%+v, %v", h, err)
 		}
 		server.Close()
@@ -87,7 +87,7 @@ func TestCredentialsReachEachShardAndNoOtherHost(t *testing.T) {
 	})
 	location := secretURL(hub, "a%20model-00002-of-00003.gguf")
 	h, err := Read(t.Context(), location)
-	if err != nil || !cmp.Equal(h.Tensors, sampleTensors) || h.Name != hub.URL+"/…/a model-00002-of-00003.gguf" {
+	if err != nil || !cmp.Equal(h.Tensors, sampleTensors, anyOffset) || h.Name != hub.URL+"/…/a model-00002-of-00003.gguf" {
 		t.Fatalf("%+v, %v", h, err)
 	}
 	if err := os.Remove(shards[2]); err != nil {
@@ -179,7 +179,7 @@ func TestBadServersGetAClearErrorWithoutTheSecret(t *testing.T) {
 			if c.want == "stalled" {
 				wait = 200 * time.Millisecond
 			}
-			_, err := readRemote(t.Context(), secretURL(server, "model.gguf"), newClient(), wait)
+			_, err := readRemote(t.Context(), secretURL(server, "model.gguf"), NewClient(), wait)
 			refused(t, err, server.URL+"/…/model.gguf: ", c.want)
 			if _, serverFault := errors.AsType[*ServerError](err); serverFault != c.serverFault || strings.Contains(fmt.Sprint(err), secret) {
 				t.Errorf("%#v", err)

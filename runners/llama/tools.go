@@ -13,7 +13,6 @@ import (
 	"github.com/benchd-dev/benchd/receipts/userdirs"
 	"github.com/benchd-dev/benchd/runners/gpuname"
 	"github.com/benchd-dev/benchd/runners/models/fit"
-	"github.com/benchd-dev/benchd/runners/process"
 )
 
 // Tools are those of one sweep.
@@ -66,13 +65,7 @@ func (t *Tools) Find(name string) (found []string) {
 // on the device. An original is often too large for a GPU that holds each of its quants.
 func (t *Tools) Placing(ctx context.Context, tool, model string, tokens int) (arguments, env []string) {
 	pin, gpus, free := t.Place(ctx, tool, t.Env)
-	arguments, env = []string{"-t", strconv.Itoa(t.Threads)}, slices.Concat(pin, t.Env)
-	// Unlike llama-bench, these tools take any of their options from the environment.
-	for _, variable := range process.Environment(nil) {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "LLAMA_ARG_") || strings.HasPrefix(name, "LLAMA_LOG_") {
-			env = append(env, name)
-		}
-	}
+	arguments, env = []string{"-t", strconv.Itoa(t.Threads)}, slices.Concat(pin, t.Env, Variables(nil, ""))
 	if len(gpus) == 0 {
 		return append(arguments, "-ngl", "0"), env
 	}

@@ -30,8 +30,9 @@ const Name = "llama-bench"
 // Kind is the runner of sweeps that name none.
 var Kind = runners.Kind{
 	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: "llama-bench", Keys: keys(),
-	Listing:   func(string) runners.Listing { return runners.Steered },
-	NewScorer: func() runners.Scorer { return &perplexity.Runner{} },
+	Listing:    func(string) runners.Listing { return runners.Steered },
+	NewScorer:  func() runners.Scorer { return &perplexity.Runner{} },
+	NewChecker: func() runners.Checker { return &perplexity.Checker{} },
 }
 
 // allLayers is more than any model has. Only recent builds understand -1.
@@ -225,11 +226,7 @@ func (r *request) deviceArguments() []string {
 	if !r.flags.has("--device") {
 		return nil
 	}
-	var names []string
-	for _, gpu := range r.cell.GPUs {
-		names = append(names, gpu.Device)
-	}
-	return []string{"--device", cmp.Or(strings.Join(names, "/"), "none")}
+	return []string{"--device", cmp.Or(strings.Join(r.cell.Devices(), "/"), "none")}
 }
 
 func (r *request) launch(tests []test) runners.Launch {

@@ -9,9 +9,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/runners/gguf"
 	"github.com/benchd-dev/benchd/runners/models/cache"
 	"github.com/benchd-dev/benchd/runners/models/fit"
+	"github.com/benchd-dev/benchd/runners/models/hub"
 )
 
 // A File is what a source comes to.
@@ -26,11 +29,13 @@ type File struct {
 	// Layout is nil if the model's memory cannot be estimated, and Unknown then says why.
 	Layout  *fit.Model
 	Unknown string
+	// Origin and Revision are the repository and the commit of a file from the hub.
+	Origin, Revision string
 }
 
 // Making says what it takes to make the file.
 func (f File) Making() string {
-	text := "make " + filepath.Base(f.Path)
+	text := lo.Ternary(f.Revision != "", "download ", "make ") + filepath.Base(f.Path)
 	if f.Size > 0 {
 		text += " (" + cache.Size(f.Size) + ")"
 	}
@@ -50,7 +55,15 @@ func (l *Library) Find(ctx context.Context, source Source) File {
 		find = l.Path
 	}
 	path, err := find(ctx, source)
-	found := File{Path: cmp.Or(path, source.From)}
+	found := File{Path: cmp.Or(path, source.From, source.Path)}
+	if name, ok := source.remote(); ok {
+		if model, err := l.downloaded(ctx, name); err == nil {
+			found.Origin, found.Revision = hub.Prefix+name.Repository, model.Commit
+			if size, missing := model.Missing(); missing {
+				return File{Path: model.Path(), Unmade: true, Size: size, Unknown: "it is not downloaded yet", Origin: found.Origin, Revision: found.Revision}
+			}
+		}
+	}
 	for _, shard := range gguf.Shards(found.Path) {
 		if _, missing := os.Stat(shard); err == nil && errors.Is(missing, os.ErrNotExist) {
 			if found.Unmade = strings.HasPrefix(path, l.Cache.Dir); !found.Unmade {

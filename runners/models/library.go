@@ -16,11 +16,12 @@ import (
 	"github.com/benchd-dev/benchd/runners/gguf"
 	"github.com/benchd-dev/benchd/runners/llama"
 	"github.com/benchd-dev/benchd/runners/models/cache"
+	"github.com/benchd-dev/benchd/runners/models/hub"
 )
 
 // A Source says where a cell's model comes from. One of Path, From and Shape is set.
 type Source struct {
-	// Path is a file to use as it is.
+	// Path is a file to use as it is. Like From, it may name one on the hub.
 	Path string
 	// From is a file to quantize.
 	From string
@@ -35,6 +36,10 @@ type Source struct {
 func (s Source) Name() (model, quant string) {
 	if s.Shape != "" {
 		return s.Shape, cmp.Or(s.Quant, "F16")
+	}
+	if name, ok := s.remote(); ok {
+		model, quant = name.Model()
+		return model, cmp.Or(s.Quant, quant)
 	}
 	file := cmp.Or(s.Path, s.From)
 	model, quant = SplitName(file)
@@ -70,8 +75,11 @@ type Library struct {
 	Tools       *llama.Tools
 	// DryRun keeps Find from making anything.
 	DryRun bool
+	// Progress is told how far a download is.
+	Progress func(text string)
 
-	files map[Source]File
+	downloads map[hub.Name]download
+	files     map[Source]File
 	// headers holds a headerInfo for each hash, and usages what each quantizer's --help says.
 	headers         sync.Map
 	usages          map[string]string
@@ -82,7 +90,8 @@ type Library struct {
 // Path returns where the model is or will be. It reads a From file to hash it.
 func (l *Library) Path(ctx context.Context, source Source) (string, error) {
 	if source.Shape == "" && !source.isQuantized() {
-		return gguf.Shards(cmp.Or(source.Path, source.From))[0], nil
+		file, err := l.fileOf(ctx, source)
+		return gguf.Shards(file)[0], err
 	}
 	dir, err := l.Folder(ctx, source)
 	if err != nil {
@@ -114,7 +123,11 @@ func (l *Library) Folder(ctx context.Context, source Source) (string, error) {
 		header, err := l.shapeHeader(source.Shape)
 		return filepath.Join(l.Cache.Dir, filehash.Text(string(header))[:16]), err
 	}
-	sum, err := l.hash(ctx, cmp.Or(source.Path, source.From))
+	file, err := l.fileOf(ctx, source)
+	if err != nil {
+		return "", err
+	}
+	sum, err := l.hash(ctx, file)
 	if err != nil {
 		return "", err
 	}

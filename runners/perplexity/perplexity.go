@@ -12,12 +12,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/filehash"
+	"github.com/benchd-dev/benchd/runners/llama"
 	"github.com/benchd-dev/benchd/runners/models"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -47,15 +49,18 @@ type Runner struct {
 // A scoring is one file's, against one reference.
 type scoring struct {
 	*runners.Quality
+	Library *models.Library
+	// cache holds the settings of a KV cache that is not the usual one.
+	cache                  receipts.Conditions
 	text                   models.LoadedText
 	model, program, logits string
 }
 
 // Plan returns the one launch that scores the cell's model.
 func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
-	s := &scoring{Quality: cell.Quality, model: cell.Model}
+	s := &scoring{Quality: cell.Quality, Library: cell.Library, model: cell.Model, cache: lossySettings(cell.Settings)}
 	name, quant := s.Model.Name()
-	launch := runners.Launch{Once: true, Timeout: s.Text.Timeout, Conditions: receipts.Conditions{
+	launch := runners.Launch{Once: "measuring the loss", OfModel: true, Timeout: s.Text.Timeout, Conditions: receipts.Conditions{
 		"runner": Name, "model": name, "quant": quant, "text": filepath.Base(s.Text.File), "n_ctx": strconv.Itoa(s.Text.Context), "chunks": "all",
 	}}
 	if s.Text.Chunks > 0 {
@@ -67,16 +72,47 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	if r.load == nil {
 		r.load, r.broken = sync.OnceValues(s.Text.Load), map[string]error{}
 	}
+	launch.Conditions = launch.Conditions.With(runners.ConditionsOf(s.cache))
 	if err := r.describe(ctx, s, &launch); err != nil {
 		launch.Fault = err.Error()
+	} else if err := s.useBuild(ctx, cell, &launch); err != nil {
+		launch.Skip = err.Error()
 	}
 	launch.Prepare = func(ctx context.Context) (runners.Launch, error) { return r.prepare(ctx, s, launch) }
 	return []runners.Launch{launch}
 }
 
+// lossySettings returns those that change what a model predicts. A flag of a fork's own may.
+func lossySettings(settings receipts.Conditions) receipts.Conditions {
+	lossy := receipts.Conditions{}
+	for key, value := range settings {
+		if (key == "type_k" || key == "type_v") && value != receipts.LlamaBenchDefault(key) || strings.HasPrefix(key, "-") {
+			lossy[key] = value
+		}
+	}
+	if lossy["type_v"] != "" {
+		lossy["flash_attn"] = "on"
+	}
+	return lossy
+}
+
+// useBuild has a cell that names its program scored by that build, and by no other.
+func (s *scoring) useBuild(ctx context.Context, cell runners.Cell, launch *runners.Launch) (err error) {
+	var hash string
+	if cell.Program != "" && !s.Library.DryRun {
+		if s.program, err = llama.Beside(cell.Program, Name); err == nil {
+			hash, err = s.Library.Hashes.Program(ctx, s.program, process.Getenv(s.Library.Tools.Env, "LD_LIBRARY_PATH"))
+		}
+	}
+	if launch.Identity != "" && (hash != "" || len(s.cache) > 0) {
+		launch.Identity = filehash.Text(launch.Identity, hash, fmt.Sprint(s.cache))[:16]
+	}
+	return err
+}
+
 // describe adds what names the result. Another text or reference gives other figures, so it starts another series.
 func (r *Runner) describe(ctx context.Context, s *scoring, launch *runners.Launch) (err error) {
-	if _, err := os.Stat(s.Reference.Path); s.Reference.Path != "" && err != nil {
+	if _, err := os.Stat(s.Reference.Path); s.Reference.Path != "" && !models.IsRemote(s.Reference.Path) && err != nil {
 		return errors.New("the reference is missing: there is no " + s.Reference.Path)
 	}
 	if s.text, err = r.load(); err != nil {
@@ -110,8 +146,17 @@ func (r *Runner) describe(ctx context.Context, s *scoring, launch *runners.Launc
 }
 
 func (r *Runner) prepare(ctx context.Context, s *scoring, launch runners.Launch) (_ runners.Launch, err error) {
-	if s.program, err = s.Library.ToolFor(ctx, Name, launch.Conditions["quant"]); err != nil {
-		return launch, err
+	if s.program == "" {
+		if s.program, err = s.Library.ToolFor(ctx, Name, launch.Conditions["quant"]); err != nil {
+			return launch, err
+		}
+	}
+	var lossy []string
+	if len(s.cache) > 0 {
+		if lossy, err = (llama.Usages{}).Of(ctx, s.program, s.Library.Tools.Env).Arguments(s.cache); err != nil {
+			launch.Skip = err.Error()
+			return launch, nil
+		}
 	}
 	if r.broken[s.logits] == nil {
 		r.broken[s.logits] = s.keepLogits(ctx)
@@ -126,7 +171,7 @@ func (r *Runner) prepare(ctx context.Context, s *scoring, launch runners.Launch)
 	}
 	defer done()
 	// The logits hold the text's tokens.
-	launch.Argv, launch.Env = s.command(ctx, s.model, s.logits, "--kl-divergence")
+	launch.Argv, launch.Env = s.command(ctx, s.model, s.logits, append(lossy, "--kl-divergence")...)
 	launch.Prepare = nil
 	began, tries := time.Now(), 0
 	launch.Read = func(outcome process.Outcome) ([]runners.Result, []runners.Launch) {

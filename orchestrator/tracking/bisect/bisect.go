@@ -1,4 +1,4 @@
-// Package bisect finds the commit that made a sweep slower. Every step is an
+// Package bisect finds the commit that made a sweep slower, or fail. Every step is an
 // A/B, stored as any other is, so a search is resumed by going through it again.
 package bisect
 
@@ -10,6 +10,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/abtest"
@@ -28,6 +30,8 @@ type Task struct {
 	Sweep    *sweep.Sweep
 	// Good and Bad are refs of the sweep's repository.
 	Good, Bad string
+	// Failed looks for a crash or a wrong output, and not for a slowdown.
+	Failed    bool
 	MarginPct float64
 	// MaxRounds bounds each A/B.
 	MaxRounds int
@@ -82,7 +86,7 @@ func (t Task) Run(ctx context.Context) (outcome receipts.Bisection, err error) {
 	if ctx.Err() != nil {
 		return outcome, context.Cause(ctx)
 	}
-	outcome.ID = id
+	outcome.ID, outcome.Failed = id, t.Failed
 	return outcome, t.Persist(ctx, func(ctx context.Context) error { return tracking.EndBisection(ctx, t.DB, outcome) })
 }
 
@@ -95,6 +99,9 @@ func (t Task) begin(ctx context.Context, line []receipts.Commit) (id string, err
 		return "", err
 	}
 	parts := []string{t.Options.RunID, t.Executor.Host.Name, t.Sweep.File, t.Sweep.Source, line[0].Hash, line[len(line)-1].Hash, fmt.Sprint(t.MarginPct, t.MaxRounds, t.Sweep.Devices)}
+	if t.Failed {
+		parts = append(parts, "failed")
+	}
 	for _, cell := range cells {
 		parts = append(parts, fmt.Sprintf("%q %q %q", cell.Point, cell.Conditions, cell.Tests))
 	}
@@ -111,16 +118,24 @@ func (t Task) begin(ctx context.Context, line []receipts.Commit) (id string, err
 
 func (t Task) search(ctx context.Context, id string, line []receipts.Commit) (receipts.Bisection, error) {
 	first, last := line[0].Hash, line[len(line)-1].Hash
-	run, rows, err := t.ab(ctx, id, first, last, t.MarginPct)
+	options := orchestrator.ABOptions{Rule: abtest.Rule{MaxRounds: t.MaxRounds, MarginPct: t.MarginPct}}
+	if t.Failed {
+		options = lookingForFailures(min(t.MaxRounds, roundsToSeeACrash), t.Sweep.Runner.NewChecker != nil)
+	}
+	run, rows, err := t.ab(ctx, id, first, last, options)
 	if err != nil {
 		return receipts.Bisection{}, err
 	}
-	slower := slices.DeleteFunc(slices.Clone(rows), func(row receipts.Comparison) bool { return row.Verdict != receipts.Slower })
 	ends := receipts.Probe{Run: run, Base: first, Candidate: last, Outcome: bad}
-	if len(slower) == 0 {
+	followed, found := largestLoss(rows)
+	if t.Failed {
+		if followed, found = lo.Find(rows, hasFailed); !found {
+			return withoutFailure(ends, rows), nil
+		}
+		options = lookingForFailures(min(t.MaxRounds, roundsToRuleOut(followed)), followed.Metric == receipts.KLDivergence)
+	} else if !found {
 		return withoutSlowdown(ends, rows), nil
 	}
-	followed := slices.MaxFunc(slower, func(a, b receipts.Comparison) int { return cmp.Compare(math.Abs(*a.DeltaPct), math.Abs(*b.DeltaPct)) })
 	ends.Row = &followed
 	for _, setting := range t.Sweep.Narrowing(followed.Conditions) {
 		key, values, _ := sweep.SplitSetting(setting)
@@ -133,9 +148,15 @@ func (t Task) search(ctx context.Context, id string, line []receipts.Commit) (re
 			return receipts.Bisection{}, err
 		}
 	}
-	s := search{line: line, marginPct: t.MarginPct, effectPct: *followed.DeltaPct, probes: []receipts.Probe{ends}}
+	s := search{line: line, marginPct: t.MarginPct, effectPct: lo.FromPtr(followed.DeltaPct), probes: []receipts.Probe{ends}}
+	if t.Failed {
+		s.failure = &followed
+	}
 	s.measure = func(base, candidate string, marginPct float64) (receipts.Probe, error) {
-		run, rows, err := t.ab(ctx, fmt.Sprintf("%s-%d", id, len(s.probes)), base, candidate, marginPct)
+		if !t.Failed {
+			options.Rule.MarginPct = marginPct
+		}
+		run, rows, err := t.ab(ctx, fmt.Sprintf("%s-%d", id, len(s.probes)), base, candidate, options)
 		probe := receipts.Probe{Run: run, Base: base, Candidate: candidate}
 		if at := slices.IndexFunc(rows, func(row receipts.Comparison) bool { return sameWork(row, followed) }); at >= 0 {
 			probe.Row = &rows[at]
@@ -143,6 +164,14 @@ func (t Task) search(ctx context.Context, id string, line []receipts.Commit) (re
 		return probe, err
 	}
 	return s.run()
+}
+
+// largestLoss passes over a count that has left 0, which has no size in percent.
+func largestLoss(rows []receipts.Comparison) (receipts.Comparison, bool) {
+	slower := lo.Filter(rows, func(row receipts.Comparison, _ int) bool {
+		return row.Verdict == receipts.Slower && row.CILowPct != nil
+	})
+	return lo.MaxBy(slower, func(a, b receipts.Comparison) bool { return math.Abs(*a.DeltaPct) > math.Abs(*b.DeltaPct) }), len(slower) > 0
 }
 
 // withoutSlowdown is the outcome if the ends give nothing to look for. It has no candidates.
@@ -154,7 +183,7 @@ func withoutSlowdown(ends receipts.Probe, rows []receipts.Comparison) receipts.B
 		case row.Verdict == receipts.Inconclusive:
 			ends.Row, ends.Outcome, reason = &rows[i], undecided, "noise hides whether the bad commit is slower than the good one; try more --max-rounds"
 		case row.Verdict != receipts.Same && row.Verdict != receipts.Faster && ends.Outcome != undecided:
-			ends.Row, ends.Outcome, reason = &rows[i], skipped, "the good and the bad commit could not be compared; both have to build and run"
+			ends.Row, ends.Outcome, reason = &rows[i], skipped, "the good and the bad commit could not be compared; both have to build and run, or else add --for failed"
 		case ends.Row == nil:
 			ends.Row = &rows[i]
 		}
@@ -173,7 +202,7 @@ func sameWork(a, b receipts.Comparison) bool {
 }
 
 // ab returns the rows of one A/B, and measures only what is not stored yet.
-func (t Task) ab(ctx context.Context, name, base, candidate string, marginPct float64) (run string, rows []receipts.Comparison, err error) {
+func (t Task) ab(ctx context.Context, name, base, candidate string, ab orchestrator.ABOptions) (run string, rows []receipts.Comparison, err error) {
 	options := t.Options
 	var done bool
 	err = t.Persist(ctx, func(ctx context.Context) (err error) {
@@ -192,9 +221,8 @@ func (t Task) ab(ctx context.Context, name, base, candidate string, marginPct fl
 	}
 	side := func(commit string) receipts.Selector { return receipts.Selector{receipts.Is("build", commit[:12])} }
 	t.Executor.Observer.Working(fmt.Sprintf("measuring %.12s against %.12s", candidate, base))
-	outcome, err := t.Executor.AB(ctx, t.Sweep, orchestrator.ABOptions{
-		Base: side(base), Candidate: side(candidate), FromFileOnly: true, Rule: abtest.Rule{MaxRounds: t.MaxRounds, MarginPct: marginPct},
-	}, options)
+	ab.Base, ab.Candidate, ab.FromFileOnly = side(base), side(candidate), true
+	outcome, err := t.Executor.AB(ctx, t.Sweep, ab, options)
 	if err == nil {
 		t.Executor.Observer.Notice(report.Comparisons(report.Question{Base: base[:12], Candidate: candidate[:12]}, outcome.Comparisons).Headline)
 	}

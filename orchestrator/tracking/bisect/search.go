@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -29,7 +31,9 @@ type search struct {
 	measure measure
 	// marginPct is the user's, and effectPct the change from the first commit to the last.
 	marginPct, effectPct float64
-	probes               []receipts.Probe
+	// failure is the row of the last commit, if the search is for that and not for a slowdown.
+	failure *receipts.Comparison
+	probes  []receipts.Probe
 }
 
 // run returns the outcome without its ID.
@@ -75,7 +79,7 @@ func (s *search) run() (receipts.Bisection, error) {
 	case err != nil:
 		return receipts.Bisection{}, err
 	case !verified:
-		reason := fmt.Sprintf("the search led to %.12s, but an A/B with %.12s did not show the slowdown: noise misled it, or the loss is spread over several commits",
+		reason := fmt.Sprintf("the search led to %.12s, but an A/B with %.12s did not bear it out: noise misled it, or the loss is spread over several commits",
 			s.line[high].Hash, s.line[low].Hash)
 		if sureLow == low && sureHigh == high {
 			sureLow, sureHigh = 0, len(s.line)-1
@@ -105,6 +109,9 @@ func nearestMiddle(low, high int, passed map[int]string) (best int, ok bool) {
 
 func (s *search) sideOf(row *receipts.Comparison) (outcome string, sure bool) {
 	switch {
+	case s.failure != nil:
+		outcome = s.sideOfFailure(row)
+		return outcome, outcome == bad
 	case row == nil || row.Verdict == receipts.CandidateFailed:
 		return skipped, false
 	case row.CILowPct == nil || row.Verdict == receipts.Confounded:
@@ -133,8 +140,10 @@ func (s *search) verify(low, high int) (bool, error) {
 	// A commit that explains little of the effect is not its cause.
 	const leastShare = 1.0 / 3
 	switch probe.Outcome = undecided; {
+	case s.failure != nil:
+		probe.Outcome = s.sideOfFailure(probe.Row)
 	case probe.Row == nil:
-	case probe.Row.Verdict == receipts.Slower && *probe.Row.DeltaPct/s.effectPct >= leastShare:
+	case probe.Row.Verdict == receipts.Slower && lo.FromPtr(probe.Row.DeltaPct)/s.effectPct >= leastShare:
 		probe.Outcome = bad
 	case probe.Row.Verdict == receipts.Same || probe.Row.Verdict == receipts.Faster:
 		probe.Outcome = good

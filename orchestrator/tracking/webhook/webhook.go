@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 )
@@ -94,6 +96,17 @@ func (h Hook) Send(ctx context.Context, alert receipts.Alert) (pause time.Durati
 	return time.Duration(seconds) * time.Second, fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 }
 
+// SendSample sends an alert that says it is none. Its ID is 0, and its event is "test".
+func (h Hook) SendSample(ctx context.Context) error {
+	now := time.Now().UTC()
+	_, err := h.Send(ctx, receipts.Alert{
+		Kind: receipts.AlertSlower, State: receipts.AlertOpen, Summary: "this is a test of the webhook, and nothing is slower", At: now, RaisedAt: now, UpdatedAt: now,
+		Changed: receipts.Changes{}, Conditions: receipts.Conditions{}, Steps: []receipts.Step{}, Evidence: []receipts.Comparison{}, History: []receipts.AlertEvent{},
+		Command: []string{"benchd", "alerts", "test"},
+	})
+	return err
+}
+
 // withoutAddress says what went wrong in words of our own, since net/http's quote the URL or its host.
 func withoutAddress(err error) error {
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
@@ -113,7 +126,7 @@ func withoutAddress(err error) error {
 
 func (h Hook) message(alert receipts.Alert) any {
 	var page *string
-	if h.site != "" {
+	if h.site != "" && alert.ID != 0 {
 		page = new(fmt.Sprintf("%s/alerts/%d", h.site, alert.ID))
 	}
 	if h.Channel == "slack" {
@@ -127,5 +140,5 @@ func (h Hook) message(alert receipts.Alert) any {
 		URL     *string        `json:"url"`
 		NSeries int            `json:"n_series"`
 		Alert   receipts.Alert `json:"alert"`
-	}{"alert", alert.Summary, page, series, alert}
+	}{lo.Ternary(alert.ID == 0, "test", "alert"), alert.Summary, page, series, alert}
 }

@@ -448,6 +448,7 @@ components:
       type: object
       required: [id, good, bad, commit, candidates, reason, probes]
       properties:
+        failed: {type: boolean, description: Set if the search was for a crash or a wrong output.}
         id: {type: string}
         good: {type: string}
         bad: {type: string}
@@ -497,6 +498,7 @@ components:
         self: {type: boolean, description: Compares a side with itself.}
         min_rounds: {type: integer, description: The fewest rounds before a verdict may end a cell.}
         max_rounds: {type: integer, description: By default 40.}
+        check: {type: boolean, description: Also compare the sides' output.}
         until_proven: {type: boolean, description: Stop a cell once a loss past the margin is ruled out.}
         margin_pct: {type: number, format: double, description: By default 2.}
         precision_pct: {type: number, format: double, description: Go on until each interval is this narrow.}

@@ -35,13 +35,14 @@ type AB struct {
 	BudgetSeconds float64  `json:"budget_seconds,omitempty"`
 	MinRounds     int      `json:"min_rounds,omitempty"`
 	UntilProven   bool     `json:"until_proven,omitempty"`
+	Check         bool     `json:"check,omitempty"`
 }
 
 // SubmissionOf returns what a client sends for s.
 func SubmissionOf(s queue.Submission) Submission {
 	sent := Submission{Sweep: s.Sweep, Host: s.Host, Sets: s.Request.Sets, Tags: s.Request.Tags, Note: s.Request.Note}
 	if ab := s.Request.AB; ab != nil {
-		sent.AB = &AB{ab.Base, ab.Candidate, ab.Self, &ab.MaxRounds, &ab.MarginPct, ab.PrecisionPct, ab.BudgetSeconds, ab.MinRounds, ab.UntilProven}
+		sent.AB = &AB{ab.Base, ab.Candidate, ab.Self, &ab.MaxRounds, &ab.MarginPct, ab.PrecisionPct, ab.BudgetSeconds, ab.MinRounds, ab.UntilProven, ab.Check}
 	}
 	return sent
 }
@@ -54,7 +55,7 @@ func (s Submission) forQueue(by string) (queue.Submission, error) {
 	if s.AB != nil {
 		ab := &queue.AB{
 			Base: s.AB.Base, Candidate: s.AB.Candidate, Self: s.AB.Self, PrecisionPct: s.AB.PrecisionPct, BudgetSeconds: s.AB.BudgetSeconds,
-			MinRounds: s.AB.MinRounds, UntilProven: s.AB.UntilProven,
+			MinRounds: s.AB.MinRounds, UntilProven: s.AB.UntilProven, Check: s.AB.Check,
 			MaxRounds: *cmp.Or(s.AB.MaxRounds, new(max(abtest.DefaultMaxRounds, s.AB.MinRounds))), MarginPct: *cmp.Or(s.AB.MarginPct, new(receipts.DefaultMarginPct)),
 		}
 		switch {
@@ -91,6 +92,9 @@ func commandFor(s queue.Submission) []string {
 		}
 		if ab.UntilProven {
 			command = append(command, "--wait", "--fail-on", "unproven")
+		}
+		if ab.Check {
+			command = append(command, "--check")
 		}
 		flag("--min-rounds", ab.MinRounds > 0, strconv.Itoa(ab.MinRounds))
 		flag("--max-rounds", ab.MaxRounds != abtest.DefaultMaxRounds, strconv.Itoa(ab.MaxRounds))
