@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,6 +70,10 @@ func TestACUDASweepGoesThroughTheDriverIntoPostgres(t *testing.T) {
 	expectNear(t, "gb_per_sec", r.Observations["gb_per_sec"], bytes/0.04/1e9)
 	expectNear(t, "mfu_percent", r.MFUPercent, 100*flops/0.04/70e12)
 	expectNear(t, "peak_mem_gb", r.PeakMemGB, float64(bytes)/receipts.BytesPerGB)
+	expectNear(t, "empty_kernel_us", r.Observations["empty_kernel_us"], cudatest.EmptyKernel.Seconds()*1e6)
+	if got, want := fmt.Sprint(r.Observations["sample_sm_mhz"]), fmt.Sprint(slices.Repeat([]int{cudatest.ClockMHz}, len(r.Samples))); got != want {
+		t.Errorf("the samples' clocks are %s, want %s", got, want)
+	}
 	expectNear(t, "ridge", r.Observations["ridge"], 70e3/600)
 	expectNear(t, "ceiling_percent", r.Observations["ceiling_percent"], 100*bytes/0.04/600e9)
 	if largest, _ := r.Observations["max_error"].(float64); largest <= 0 || largest > 5e-3 || r.Observations["bound"] != "memory" ||

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -21,14 +20,9 @@ const (
 	observedMMA     = "mma_tflops"
 )
 
-// reportsIn passes over other lines, which a user's kernel may print.
 func reportsIn(output string) (reports []child.Report) {
-	statuses := []receipts.Status{receipts.OK, receipts.Skipped, receipts.Invalid, receipts.Failed}
 	for line := range strings.Lines(output) {
-		// A printf without a newline runs into the report.
-		_, rest, _ := strings.Cut(line, `{"status"`)
-		var report child.Report
-		if json.Unmarshal([]byte(`{"status"`+rest), &report) == nil && slices.Contains(statuses, report.Status) {
+		if report, ok := child.ParseReport(line); ok {
 			reports = append(reports, report)
 		}
 	}
@@ -96,6 +90,9 @@ func resultOf(outcome process.Outcome, p kernels.Problem, table roofline.Table) 
 	for _, sample := range report.Seconds {
 		r.Samples = append(r.Samples, tokens/sample)
 	}
+	if len(report.ClocksMHz) == len(report.Seconds) {
+		r.Observations["sample_sm_mhz"] = report.ClocksMHz
+	}
 	if report.PeakBytes > 0 {
 		r.PeakMemGB = new(float64(report.PeakBytes) / receipts.BytesPerGB)
 	}
@@ -103,7 +100,10 @@ func resultOf(outcome process.Outcome, p kernels.Problem, table roofline.Table) 
 	point := roofline.Place(WorkOf(p), seconds, gpu.Roof(string(p.Precision)).Or(measuredRoof(report)))
 	r.MFUPercent = point.MFUPercent()
 	maps.Copy(r.Observations, point.Observations())
-	for key, value := range map[string]float64{ObservedLatency: seconds * 1e6, ObservedCopy: report.CopyGBPerSec, observedMMA: report.MMATFLOPS} {
+	for key, value := range map[string]float64{
+		ObservedLatency: seconds * 1e6, ObservedCopy: report.CopyGBPerSec, observedMMA: report.MMATFLOPS,
+		"empty_kernel_us": 1e6 * plausible(report.EmptySeconds),
+	} {
 		if value > 0 {
 			r.Observations[key] = value
 		}

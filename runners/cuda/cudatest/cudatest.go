@@ -38,6 +38,12 @@ type GPU struct {
 	Takes func(entry string) time.Duration
 }
 
+// What every stand-in's SMs run at, and how long they take to do nothing.
+const (
+	ClockMHz    = 1410
+	EmptyKernel = 3 * time.Microsecond
+)
+
 // kernelTime is what every kernel of Usual takes.
 const kernelTime = 40 * time.Millisecond
 

@@ -116,6 +116,9 @@ func (s *session) launch(n [10]uint64, packed []byte) answer {
 		}
 	}
 	s.passTime(k.name, args)
+	if k.name == "stamp" {
+		return s.stamp(binary.NativeEndian.Uint64(args[0]), binary.NativeEndian.Uint32(args[1]), grid[0])
+	}
 	// Running again on the same inputs, or for nothing but time, would only cost the test its own.
 	if s.executed[state] || k.name == "spin" || strings.Contains(k.name, "mma_loop") {
 		return answer{}
@@ -128,6 +131,19 @@ func (s *session) launch(n [10]uint64, packed []byte) answer {
 	return answer{}
 }
 
+// stamp does the kernel's work by the stand-in's clock. Each SM has counted from another start.
+func (s *session) stamp(address uint64, first uint32, sms int) answer {
+	var stamps []byte
+	for sm := range int64(sms) {
+		now := s.gpuTime.Nanoseconds()
+		stamps, _ = binary.Append(stamps, binary.NativeEndian, [3]int64{sm, sm<<40 + now*ClockMHz/1000, now}) // its size is fixed
+	}
+	memory, err := s.memory.Bytes(address+uint64(first)*uint64(len(stamps)/sms), int64(len(stamps)))
+	copy(memory, stamps)
+	s.faulted = s.faulted || err != nil
+	return answer{}
+}
+
 // passTime makes a time come out as GPU.Takes says only if the cache was flushed
 // and the kernels were queued before the GPU got to them.
 func (s *session) passTime(entry string, args [][]byte) {
@@ -136,6 +152,8 @@ func (s *session) passTime(entry string, args [][]byte) {
 	switch entry {
 	case "spin":
 		takes = time.Duration(binary.NativeEndian.Uint64(args[0]))
+	case "stamp", "empty":
+		takes = EmptyKernel
 	case "flush_l2":
 		s.cached = max(0, s.cached-s.sizes[binary.NativeEndian.Uint64(args[0])])
 	case "copy":

@@ -31,16 +31,40 @@ func (p *process) ceilings(ctx context.Context, problem kernels.Problem, report 
 	if err != nil {
 		return err
 	}
-	loop, err := p.gpu.load(plan, kernels.PTX)
-	if err != nil {
-		return err
-	}
-	defer loop.free()
-	samples, err := p.gpu.sample(ctx, loop.launches, mmaRule, report)
+	seconds, err := p.gpu.timeOf(ctx, plan, mmaRule, report)
 	if err == nil {
-		report.MMATFLOPS = flops / Typical(samples) / 1e12
+		report.MMATFLOPS = flops / seconds / 1e12
 	}
 	return err
+}
+
+// addLimits sets a right kernel's time between its floor and its ceilings. They
+// come last, so that their heat is not the kernel's to bear.
+func (p *process) addLimits(ctx context.Context, problem kernels.Problem, report *Report) {
+	err := p.open()
+	if err == nil {
+		report.EmptySeconds, err = p.gpu.timeOf(ctx, &kernels.Plan{Launches: []kernels.Launch{kernels.Empty()}}, emptyRule, report)
+	}
+	if err == nil {
+		err = p.ceilings(ctx, problem, report)
+	}
+	if err != nil {
+		report.Warnings = append(report.Warnings, "the GPU's ceilings could not be measured: "+err.Error())
+	}
+}
+
+// timeOf returns the typical seconds of a built-in plan.
+func (g *gpu) timeOf(ctx context.Context, plan *kernels.Plan, rule rule, report *Report) (float64, error) {
+	l, err := g.load(plan, kernels.PTX)
+	if err != nil {
+		return 0, err
+	}
+	defer l.free()
+	samples, err := g.sample(ctx, l.launches, rule, report)
+	if err != nil {
+		return 0, err
+	}
+	return Typical(samples), nil
 }
 
 func (g *gpu) measureCopy(ctx context.Context, device kernels.Device, report *Report) error {

@@ -185,9 +185,6 @@ func (p *process) time(ctx context.Context, problem kernels.Problem, report *Rep
 	if err != nil {
 		return err
 	}
-	// The ceilings come last, so that their heat is not the kernel's to bear.
-	if err := p.ceilings(ctx, problem, report); err != nil {
-		report.Warnings = append(report.Warnings, "the GPU's ceilings could not be measured: "+err.Error())
-	}
+	p.addLimits(ctx, problem, report)
 	return context.Cause(ctx)
 }

@@ -3,8 +3,10 @@
 package child
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,7 +15,7 @@ import (
 	"github.com/benchd-dev/benchd/runners/cuda/internal/driver"
 )
 
-// A Report is one line of JSON. The PyTorch peer prints the same.
+// A Report is one line of JSON. A Python build prints the same.
 type Report struct {
 	Status receipts.Status   `json:"status"`
 	Reason string            `json:"reason,omitempty"`
@@ -21,8 +23,12 @@ type Report struct {
 	// Accuracy is nil unless the output was checked.
 	Accuracy *kernels.Accuracy `json:"accuracy,omitempty"`
 	// Seconds holds a sample for each timed run.
-	Seconds   []float64 `json:"seconds,omitempty"`
-	PeakBytes int64     `json:"peak_bytes,omitempty"`
+	Seconds []float64 `json:"seconds,omitempty"`
+	// ClocksMHz holds the SM clock of each, or nil where it is not known.
+	ClocksMHz []*float64 `json:"clocks_mhz,omitempty"`
+	// EmptySeconds is what a kernel that does nothing takes, or 0.
+	EmptySeconds float64 `json:"empty_seconds,omitempty"`
+	PeakBytes    int64   `json:"peak_bytes,omitempty"`
 	// CopyGBPerSec and MMATFLOPS are the device's measured ceilings, or 0.
 	CopyGBPerSec float64 `json:"copy_gb_per_sec,omitempty"`
 	MMATFLOPS    float64 `json:"mma_tflops,omitempty"`
@@ -31,6 +37,15 @@ type Report struct {
 	// Observations go into the receipt as they are.
 	Observations map[string]any `json:"observations,omitempty"`
 	Warnings     []string       `json:"warnings,omitempty"`
+}
+
+// ParseReport refuses other lines, which a user's kernel may print.
+func ParseReport(line string) (report Report, ok bool) {
+	// A printf without a newline runs into the report.
+	_, rest, _ := strings.Cut(line, `{"status"`)
+	statuses := []receipts.Status{receipts.OK, receipts.Skipped, receipts.Invalid, receipts.Failed}
+	err := json.Unmarshal([]byte(`{"status"`+rest), &report)
+	return report, err == nil && slices.Contains(statuses, report.Status)
 }
 
 // conclude sets the status from how the work ended. Only a right kernel keeps its times.

@@ -3,6 +3,7 @@ package child
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -20,10 +21,13 @@ type rule struct {
 	enough      time.Duration
 	// steady puts an untimed run before each sample, in place of the flush.
 	steady bool
+	// clocked notes the SM clock of each sample.
+	clocked bool
 }
 
 var (
-	attentionRule = rule{warmUp: 100 * time.Millisecond, least: 8, most: 200, enough: 250 * time.Millisecond}
+	attentionRule = rule{warmUp: 100 * time.Millisecond, least: 8, most: 200, enough: 250 * time.Millisecond, clocked: true}
+	emptyRule     = rule{least: 8, most: 8}
 	mmaRule       = rule{warmUp: 10 * time.Millisecond, least: 8, most: 8}
 	// A copy ends with its last writes still in L2. After a flush nothing would be
 	// charged for them; after another copy, each pays for those of the one before.
@@ -49,9 +53,18 @@ func (g *gpu) sample(ctx context.Context, launches []driver.Launch, rule rule, r
 	if err := g.warmUp(launches, rule.warmUp); err != nil {
 		return nil, err
 	}
-	before := g.flush.launches
+	before, after := g.flush.launches, []driver.Launch(nil)
 	if rule.steady {
 		before = launches
+	}
+	var clock *clock
+	if rule.clocked {
+		if clock, err = g.newClock(); err != nil {
+			return nil, err
+		}
+		defer clock.free()
+		// With the flush inside, even a short kernel's interval is long beside a step of the GPU's timer.
+		before, after = slices.Concat(clock.launches[:1], before), clock.launches[1:]
 	}
 	spinning, spin, total := time.Duration(0), driver.Launch{}, 0.0
 	for wanted := firstSpin; len(samples) < rule.least || len(samples) < rule.most && total < rule.enough.Seconds(); {
@@ -61,7 +74,7 @@ func (g *gpu) sample(ctx context.Context, launches []driver.Launch, rule rule, r
 			}
 			spinning = wanted
 		}
-		seconds, backToBack, err := g.Time(append([]driver.Launch{spin}, before...), launches)
+		seconds, backToBack, err := g.Time(append([]driver.Launch{spin}, before...), launches, after)
 		switch {
 		case err != nil || ctx.Err() != nil:
 			return nil, errors.Join(err, context.Cause(ctx))
@@ -74,15 +87,41 @@ func (g *gpu) sample(ctx context.Context, launches []driver.Launch, rule rule, r
 			report.Warnings = append(report.Warnings, launchCostWarning)
 		}
 		samples, total = append(samples, seconds), total+seconds
+		if rule.clocked {
+			if err := clock.note(report); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return samples, nil
+}
+
+// A clock has two launches, and finds the SMs' frequency between them.
+type clock struct{ *loaded }
+
+func (g *gpu) newClock() (*clock, error) {
+	stamps, err := g.load(kernels.Stamps(DeviceOf(g.Properties)), kernels.PTX)
+	return &clock{stamps}, err
+}
+
+func (c *clock) note(report *Report) error {
+	stamps := make([]byte, c.buffers[kernels.Out].bytes)
+	if err := c.readOutput(stamps, 0); err != nil {
+		return err
+	}
+	var known *float64
+	if mhz, ok := kernels.SMClockMHz(stamps); ok {
+		known = new(math.Round(mhz))
+	}
+	report.ClocksMHz = append(report.ClocksMHz, known)
+	return nil
 }
 
 // warmUp keeps the GPU busy for a time, in ever longer bursts.
 func (g *gpu) warmUp(launches []driver.Launch, duration time.Duration) error {
 	const longestBurst = 256
 	for busy, burst := 0.0, 1; busy < duration.Seconds(); burst = min(2*burst, longestBurst) {
-		seconds, _, err := g.Time(nil, slices.Repeat(launches, burst))
+		seconds, _, err := g.Time(nil, slices.Repeat(launches, burst), nil)
 		if err != nil || seconds <= 0 {
 			return err
 		}

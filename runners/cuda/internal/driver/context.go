@@ -153,12 +153,12 @@ func (c *Context) wait() error {
 	return c.api.check("running the kernel", c.api.streamSynchronize(c.stream))
 }
 
-// Time runs the untimed launches and then the timed ones, and returns the
-// seconds that the latter took on the GPU. backToBack reports that they were all
-// queued before the untimed ones ended, so that the GPU never waited for the host.
-func (c *Context) Time(untimed, timed []Launch) (seconds float64, backToBack bool, err error) {
+// Time runs three lists of launches, and returns the seconds that the second took
+// on the GPU. backToBack reports that all were queued before the first ended, so
+// that the GPU never waited for the host.
+func (c *Context) Time(before, timed, after []Launch) (seconds float64, backToBack bool, err error) {
 	record := func(event handle) error { return c.api.check("recording an event", c.api.eventRecord(event, c.stream)) }
-	if err := cmp.Or(c.queue(untimed), record(c.start), c.queue(timed), record(c.end)); err != nil {
+	if err := cmp.Or(c.queue(before), record(c.start), c.queue(timed), record(c.end), c.queue(after)); err != nil {
 		return 0, false, err
 	}
 	// Any other answer is a kernel's fault, which the wait reports too.
