@@ -158,7 +158,8 @@ func TestAssemblesWithoutSpills(t *testing.T) {
 				architectures = architectures[2:]
 			}
 			for _, arch := range architectures {
-				assemble(t, pinnedPTXAS, entry, arch)
+				_, registers := assemble(t, pinnedPTXAS, entry, arch)
+				t.Logf("%s registers on %s", registers, arch)
 			}
 		})
 	}
@@ -166,8 +167,8 @@ func TestAssemblesWithoutSpills(t *testing.T) {
 
 const pinnedPTXAS = "cuda-12.4/bin/ptxas"
 
-// assemble returns the path of a kernel's machine code.
-func assemble(t *testing.T, ptxas, entry, arch string) (cubin string) {
+// assemble returns the path of a kernel's machine code, and its registers for each thread.
+func assemble(t *testing.T, ptxas, entry, arch string) (cubin, registers string) {
 	t.Helper()
 	file, text := filepath.Join(t.TempDir(), entry+".ptx"), shipped(t, entry)
 	if err := os.WriteFile(file, []byte(text), 0o644); err != nil {
@@ -193,6 +194,5 @@ func assemble(t *testing.T, ptxas, entry, arch string) (cubin string) {
 			t.Errorf("it starts with %s registers a thread, and setmaxnreg counts on %s", used[3], want)
 		}
 	}
-	t.Logf("%s registers on %s", used[3], arch)
-	return file + ".cubin"
+	return file + ".cubin", used[3]
 }
