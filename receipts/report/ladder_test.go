@@ -148,6 +148,8 @@ batch=16    1024     16,384   skipped  flash             10.0%
 
 run r1
 
+batch=2: the lead passes from math at 512 tokens to flash at 1024
+batch=16: the lead passes from math at 512 tokens to flash at 1024, but the two were not both timed at both lengths
 math batch=16 1024: forward skipped: too large
 `
 	if difference := cmp.Diff(want, written(t, OfRun(finishedRun, all), Text)); difference != "" {

@@ -99,14 +99,14 @@ func rungTip(r report.Rung) string {
 }
 
 func attentionPlots(run string, points []report.AttentionPoint) []chart.Plot {
-	slices.SortStableFunc(points, func(a, b report.AttentionPoint) int { return cmp.Compare(a.Attention, b.Attention) })
+	slices.SortStableFunc(points, func(a, b report.AttentionPoint) int { return cmp.Compare(a.Backend, b.Backend) })
 	plot := func(title string, y chart.Axis, of func(report.AttentionPoint) *float64, unit string) chart.Plot {
 		p := chart.Plot{Title: title, X: chart.Axis{Title: "KV length (tokens)", Scale: chart.Doubling}, Y: y}
-		for i, own := range lo.PartitionBy(points, func(p report.AttentionPoint) string { return p.Attention }) {
-			line := chart.Line{Name: own[0].Attention, Style: i, Joined: true}
+		for i, own := range lo.PartitionBy(points, func(p report.AttentionPoint) string { return p.Backend }) {
+			line := chart.Line{Name: own[0].Backend, Style: i, Joined: true}
 			for _, point := range own {
 				if value := of(point); value != nil {
-					tip := fmt.Sprintf("%s at %d tokens: %s", point.Attention, point.KVLen, measure(value, unit))
+					tip := fmt.Sprintf("%s at %d tokens: %s", point.Backend, point.KVLen, measure(value, unit))
 					line.Points = append(line.Points, chart.Point{X: float64(point.KVLen), Y: *value, Tip: tip, Link: receiptsLink(run, point.Conditions)})
 				}
 			}
