@@ -37,8 +37,9 @@ lint:
 	$(TOOLS) test & installing=$$!; go vet -tags heavy ./...; vetted=$$?; wait $$installing && exit $$vetted
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	"$$($(TOOLS) dir)/golangci-lint/bin/golangci-lint" run
-	bin="$$($(TOOLS) dir)/python-checkers/bin" && cd deployments/gpu-bundle && \
-		"$$bin/ruff" check --no-cache && "$$bin/ruff" format --no-cache --check && "$$bin/mypy" --cache-dir=/dev/null .
+	bin="$$($(TOOLS) dir)/python-checkers/bin" && cd runners/cuda && \
+		set -- . ../../kernels && "$$bin/ruff" check --no-cache --config pyproject.toml "$$@" && \
+		"$$bin/ruff" format --no-cache --check "$$@" && "$$bin/mypy" --cache-dir=/dev/null "$$@"
 
 macos:
 	GOOS=darwin go vet ./cmd/...

@@ -20,6 +20,8 @@ type Kind struct {
 
 	// The rest may be nil.
 
+	// Unpack is given a build's path before it is looked at, and writes the file if benchd carries it.
+	Unpack func(path string) error
 	// IsPath reports whether a setting's value is a file, and so relative to where it was written.
 	IsPath func(key, value string) bool
 	// Listing says whether a program can be asked for its GPUs. The default is NoListing.

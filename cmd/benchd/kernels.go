@@ -60,7 +60,7 @@ func (a *app) kernelsCheckCommand() *cobra.Command {
 			return errors.Join(a.print(checkReport(cases, target.GPUs[0].Name)), checkFailure(cases))
 		},
 	}
-	cmd.Flags().StringVar(&build, "build", cuda.Builtin, "a .cu or .ptx `file` to check in place of benchd's kernels")
+	cmd.Flags().StringVar(&build, "build", cuda.Builtin, "torch, or a .cu, .ptx or .py `file`, to check in place of benchd's kernels")
 	registerDevice(cmd, &device)
 	return cmd
 }
@@ -86,10 +86,9 @@ func oneGPU(ctx context.Context, host *devices.Host, name string) (devices.Place
 }
 
 func newCheck(build, where string) (check cuda.Check, err error) {
-	check.Program = cuda.Program()
-	if build != cuda.Builtin {
+	if check.Program = cuda.Kind.Builtin[build]; check.Program == "" {
 		if info, err := os.Stat(build); err != nil || info.IsDir() {
-			return check, usageErrorf("the build %q is no file; give the path of a .cu or .ptx file, or %s", build, cuda.Builtin)
+			return check, usageErrorf("the build %q is no file; give the path of a .cu, .ptx or .py file, %s or %s", build, cuda.Builtin, cuda.Torch)
 		}
 		if check.Program, err = filepath.Abs(build); err != nil {
 			return check, err

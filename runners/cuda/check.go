@@ -12,7 +12,7 @@ import (
 	"github.com/benchd-dev/benchd/kernels"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners/cuda/internal/child"
-	"github.com/benchd-dev/benchd/runners/cuda/internal/userkernel"
+	"github.com/benchd-dev/benchd/runners/cuda/internal/python"
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
@@ -69,8 +69,14 @@ func (c Check) Cases() (cases []Case) {
 		for _, headDim := range []int{40, 64, 80, 128, 256} {
 			for i, p := range awkward() {
 				p.Precision, p.HeadDim = precision, headDim
-				if userkernel.Is(c.Program) {
+				if isUsers(c.Program) {
 					problems = append(problems, p)
+					continue
+				}
+				if c.Program == python.Torch {
+					for _, p.Backend = range []kernels.Backend{kernels.Math, kernels.MemEfficient, kernels.Flash, child.CuDNN} {
+						problems = append(problems, p)
+					}
 					continue
 				}
 				for _, variant := range variantsOf(p, i == 0) {
@@ -123,6 +129,9 @@ func variantsOf(p kernels.Problem, everyTile bool) (variants []kernels.Problem) 
 func (c Check) Run(ctx context.Context) ([]Case, error) {
 	described := ask(ctx, c.Env, child.Describe)
 	if err := faultOf(described); err != nil {
+		return nil, err
+	}
+	if err := python.Unpack(c.Program); err != nil {
 		return nil, err
 	}
 	cases := c.Cases()

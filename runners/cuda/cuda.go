@@ -1,5 +1,5 @@
-// Package cuda measures attention kernels on a GPU: benchd's own, a user's .cu
-// or .ptx file, or a program that answers as benchd's child process does.
+// Package cuda measures attention kernels on a GPU: benchd's own, PyTorch's, a
+// user's .cu, .ptx or .py file, or a program that answers as benchd's child process does.
 package cuda
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/cuda/internal/child"
+	"github.com/benchd-dev/benchd/runners/cuda/internal/python"
 	"github.com/benchd-dev/benchd/runners/cuda/internal/userkernel"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -28,6 +29,8 @@ const (
 	Name = "cuda"
 	// Builtin names the build that is benchd's own kernels.
 	Builtin = "builtin"
+	// Torch names the build that is PyTorch's backends.
+	Torch = "torch"
 	// NoGPU is why every cell is skipped on a host without one.
 	NoGPU = `the cuda runner needs an NVIDIA GPU and driver 550 or later, and benchd finds none that it may use; see "benchd doctor"`
 
@@ -39,7 +42,8 @@ const (
 
 // Kind is the runner of sweeps with "runner: cuda".
 var Kind = runners.Kind{
-	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: Builtin, Builtin: map[string]string{Builtin: Program()}, Keys: keys,
+	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: Builtin, Keys: keys,
+	Builtin: map[string]string{Builtin: Program(), Torch: python.Torch}, Unpack: python.Unpack,
 	IsPath: func(key, value string) bool { return key == "shape" && isShapeFile(value) },
 }
 
@@ -63,7 +67,7 @@ func FindNVCC() (path string, ok bool) { return userkernel.FindNVCC() }
 // childCommand returns the command line that has a build work on problems.
 func childCommand(program, cache, verb string, problems ...kernels.Problem) []string {
 	argv := []string{program, "kernels", "child", verb}
-	if userkernel.Is(program) {
+	if userkernel.Is(program) || python.KindOf(program) != python.None {
 		argv = []string{Program(), "kernels", "child", verb, "--kernel", program, "--cache", cache}
 	}
 	for _, p := range problems {
@@ -110,12 +114,13 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 
 // obstacle says why a cell cannot run, as far as that is known without using the GPU.
 func (r *Runner) obstacle(ctx context.Context, cell runners.Cell, problem kernels.Problem) error {
+	isTorch := python.KindOf(cell.Program) == python.PyTorch
 	switch {
 	case cell.NoGPUFound:
 		return errors.New(NoGPU)
 	case len(cell.GPUs) != 1:
 		return fmt.Errorf(`the cuda runner uses one GPU at a time, and "devices" gives this cell %d`, len(cell.GPUs))
-	case cell.Program != Program() && !userkernel.Is(cell.Program):
+	case cell.Program != Program() && !isUsers(cell.Program) && !isTorch:
 		return nil // another program knows its own limits
 	}
 	// A driver that fails is no reason to skip: the launch will fail, and say how.
@@ -123,13 +128,22 @@ func (r *Runner) obstacle(ctx context.Context, cell runners.Cell, problem kernel
 	switch {
 	case gpu.Status == receipts.Skipped:
 		return errors.New(gpu.Reason)
-	case problem.Backend == cuDNN:
-		return errors.New("cudnn is a backend of the PyTorch build alone")
-	case userkernel.Is(cell.Program):
+	case isTorch && (problem.Backend == kernels.FlashHopper || problem.Backend == kernels.Paged):
+		return fmt.Errorf("%s is a backend of the build %s, and not of PyTorch", problem.Backend, Builtin)
+	case isTorch:
+		return nil
+	case problem.Backend == child.CuDNN:
+		return errors.New("cudnn is a backend of the PyTorch build alone; add " + Torch + ` to "builds"`)
+	case isUsers(cell.Program):
 		return userkernel.Takes(problem)
 	}
 	_, err := problem.Plan(child.DeviceOf(gpu.GPU))
 	return err
+}
+
+// isUsers reports whether a build is one kernel or function, which stands in for every backend.
+func isUsers(program string) bool {
+	return userkernel.Is(program) || python.KindOf(program) == python.Function
 }
 
 func (r *Runner) describe(ctx context.Context, env []string) child.Report {
@@ -173,5 +187,8 @@ func faultOf(report child.Report) error {
 
 // Usable says why a build cannot use the GPU, or returns nil.
 func Usable(ctx context.Context, env []string, program string) error {
+	if err := python.Unpack(program); err != nil {
+		return err
+	}
 	return faultOf(onlyReport(process.Run(ctx, process.Spec{Argv: childCommand(program, "", child.Describe), Env: env, Timeout: describeTimeout})))
 }

@@ -38,7 +38,7 @@ func onlyReport(outcome process.Outcome) child.Report {
 	case outcome.Err != nil:
 		return child.Report{Status: receipts.Failed, Reason: "the child process failed: " + outcome.Failure().Error()}
 	case len(reports) == 0:
-		return child.Report{Status: receipts.Failed, Reason: "the build printed no report; a build of the cuda runner is builtin, a .cu or .ptx file, torch_sdpa.py or another benchd"}
+		return child.Report{Status: receipts.Failed, Reason: "the build printed no report; a build of the cuda runner is builtin, torch, a .cu, .ptx or .py file, or another benchd"}
 	}
 	return reports[len(reports)-1]
 }

@@ -14,9 +14,6 @@ import (
 	"github.com/benchd-dev/benchd/runners/cuda/internal/child"
 )
 
-// cuDNN is a value of attention that only the PyTorch build runs.
-const cuDNN = "cudnn"
-
 // keys lists the settings that a sweep's matrix may hold.
 var keys = append([]string{"shape", "phase"}, kernels.Keys...)
 
@@ -49,7 +46,7 @@ func (*Runner) Setting(key, value string) (string, error) {
 		return spellShape(value)
 	case key == "phase" && word != "prefill" && word != "decode":
 		return "", fmt.Errorf("phase is %q; it must be prefill or decode", value)
-	case key == "phase", key == "attention" && word == cuDNN:
+	case key == "phase", key == "attention" && word == child.CuDNN:
 		return word, nil
 	}
 	p := kernels.Default()
@@ -76,7 +73,7 @@ func (r *Runner) Check(cell runners.Cell) *runners.Fault {
 	case cell.Model != "":
 		return &runners.Fault{Key: "model", Message: `the cuda runner loads no model; to take the heads from one, put "shape: FILE.gguf" in the matrix`}
 	case len(cell.Command) > 0:
-		return &runners.Fault{Key: "command", Message: `only the command runner takes a command; to measure a kernel of your own, name its .cu or .ptx file in "builds"`}
+		return &runners.Fault{Key: "command", Message: `only the command runner takes a command; to measure a kernel of your own, name its .cu, .ptx or .py file in "builds"`}
 	}
 	_, _, err := r.Problem(cell.Settings)
 	if wrong, ok := errors.AsType[*SettingError](err); ok {
@@ -92,8 +89,8 @@ func (r *Runner) Problem(settings receipts.Conditions) (p kernels.Problem, condi
 	given := settings.With()
 	defer func() { conditions = child.Settings(p).With(given) }()
 	for _, key := range kernels.Keys {
-		if value := settings[key]; key == "attention" && value == cuDNN {
-			p.Backend = cuDNN
+		if value := settings[key]; key == "attention" && value == child.CuDNN {
+			p.Backend = child.CuDNN
 		} else if err := p.Set(key, value); value != "" && err != nil {
 			return p, nil, &SettingError{key, err}
 		}

@@ -94,6 +94,11 @@ func (f *Finder) Find(ctx context.Context, cell sweep.Cell) (Program, error) {
 	if i := slices.IndexFunc(f.found, func(p Program) bool { return p.build == cell.Build && (p.Path == path || p.Commit != "") }); i >= 0 {
 		return f.found[i], nil
 	}
+	if unpack := f.Sweep.Runner.Unpack; unpack != nil {
+		if err := unpack(path); err != nil {
+			return Program{}, err
+		}
+	}
 	p := Program{build: cell.Build, Path: path}
 	if cell.Build.Ref != "" {
 		if err := f.build(ctx, &p); err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/benchd-dev/benchd/kernels"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners/cuda/internal/driver"
+	"github.com/benchd-dev/benchd/runners/cuda/internal/python"
 	"github.com/benchd-dev/benchd/runners/cuda/internal/userkernel"
 	"github.com/benchd-dev/benchd/runners/filehash"
 )
@@ -27,10 +28,15 @@ const (
 	Time = "time"
 )
 
+// CuDNN is a value of attention that only PyTorch runs.
+const CuDNN = "cudnn"
+
 // A process holds what the problems of one child share.
 type process struct {
 	device *driver.Device
-	gpu    *gpu
+	// unopened says why there is no device.
+	unopened error
+	gpu      *gpu
 	// kernel is a user's file, or "" for the built-in kernels.
 	kernel   string
 	compiler userkernel.Compiler
@@ -61,15 +67,17 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if len(arguments) == 0 {
 		arguments = []string{Argument(kernels.Default())}
 	}
-	var unopened error
-	p.device, unopened = driver.Open()
+	p.device, p.unopened = driver.Open()
+	if python.KindOf(p.kernel) != python.None {
+		return p.inPython(ctx, args[0], arguments, stdout, stderr)
+	}
 	for _, argument := range arguments {
 		problem, err := parseProblem(argument)
 		if err != nil {
 			return err
 		}
 		report := Report{Observations: map[string]any{}}
-		if err = unopened; err == nil {
+		if err = p.unopened; err == nil {
 			report.GPU = p.device.Properties
 			err = work(ctx, problem, &report)
 		}
@@ -83,7 +91,7 @@ func Main(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 
 // open creates the context when it is first needed.
 func (p *process) open() (err error) {
-	if p.gpu == nil {
+	if err = p.unopened; err == nil && p.gpu == nil {
 		p.gpu, err = newGPU(p.device)
 	}
 	return err

@@ -113,7 +113,7 @@ func kindsOf(parameters string) string {
 // Takes returns a *kernels.Unsupported if the entry point cannot express the problem.
 func Takes(p kernels.Problem) error {
 	if p.Backend == kernels.Paged || p.Ragged {
-		return &kernels.Unsupported{Reason: entry + " takes K and V whole, for sequences of one length, so it cannot stand in for paged"}
+		return &kernels.Unsupported{Reason: "a kernel of your own takes K and V whole, for sequences of one length, so it cannot stand in for paged"}
 	}
 	if p.Stages != kernels.Auto {
 		return &kernels.Unsupported{Reason: "only benchd's own flash_hopper has a choice of stages"}
