@@ -1,7 +1,9 @@
 package kernels_test
 
 import (
+	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -126,5 +128,29 @@ func checkReadsOnce(t *testing.T, p kernels.Problem) {
 	copies := counts.Sum("cp.async")
 	if conflicts := copies.BankConflicts + counts.Sum("ldmatrix").BankConflicts; conflicts != 0 || copies.GlobalBytes != 16*copies.GlobalAccesses {
 		t.Errorf("%d bank conflicts, and %d bytes in %d copies", conflicts, copies.GlobalBytes, copies.GlobalAccesses)
+	}
+}
+
+// The host deals out flash_hopper's work, so the slowest SM is known beforehand.
+func TestHoppersSMsGetEvenWork(t *testing.T) {
+	for _, length := range []int{4096, 8192, 16384} {
+		plan, err := problem(t, fmt.Sprintf("attention=flash_hopper batch=2 heads=32 kv_heads=8 head_dim=128 query_len=%d kv_len=%[1]d", length)).Plan(kernels.Device{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		list := plan.Buffers[slices.IndexFunc(plan.Buffers, func(b kernels.Buffer) bool { return b.Name == "work" })]
+		work := make([]byte, list.Bytes)
+		list.Fill(work, 0)
+		longest, own := 0, 0
+		for piece := range slices.Chunk(work, 32) {
+			tiles := int(binary.LittleEndian.Uint32(piece[16:]))
+			if own += tiles; tiles == 0 {
+				longest, own = max(longest, own), 0
+			}
+		}
+		least := float64(64*length*(length+1)/2) / (128 * 128) / float64(plan.Launches[0].Grid[0])
+		if t.Logf("%d tokens: the busiest SM has %.3f× the least tiles", length, float64(longest)/least); float64(longest) > 1.1*least || float64(longest) < least {
+			t.Errorf("it has %d, want 1 to 1.1 times %.0f", longest, least)
+		}
 	}
 }

@@ -30,3 +30,15 @@ func TestEveryHopperLoopHoldsUnderBothAssemblers(t *testing.T) {
 		}
 	}
 }
+
+// The receipts' warning about FP8 rests on this.
+func TestWidenedFP8TakesMoreInstructionsThanFP16(t *testing.T) {
+	t.Parallel()
+	perTile := func(precision string) int {
+		return disassemble(t, newerPTXAS, "flash_"+precision+"_d128_q64_kv64", "sm_90").loop(t, "^HMMA").usualPath().count(".")
+	}
+	fp8, fp16 := perTile("fp8"), perTile("fp16")
+	if t.Logf("%d instructions a tile in FP8, and %d in FP16", fp8, fp16); fp8 <= fp16 {
+		t.Error("FP8 no longer takes more")
+	}
+}

@@ -5,13 +5,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"flag"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/benchd-dev/benchd/kernels"
 	"pgregory.net/rapid"
+
+	"github.com/benchd-dev/benchd/kernels"
 )
 
 func TestWrongSettingsNameTheirKey(t *testing.T) {
@@ -197,4 +199,28 @@ func FuzzSet(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAutoFitsTheTileToTheGPUAndTheShape(t *testing.T) {
+	h100, rtx4090 := kernels.Device{Capability: 90}, kernels.Device{Capability: 89, SMs: 128, SharedPerBlock: 99 << 10}
+	for _, c := range []struct {
+		gpu            kernels.Device
+		settings, want string
+	}{
+		{h100, "query_len=8192", "128 × 64, keys in 1"},
+		{rtx4090, "query_len=8192", "64 × 64, keys in 1"}, // an SM would hold one block of 128
+		{h100, "query_len=64", "64 × 64, keys in 8"},
+		{h100, "query_len=8192 attention=flash_hopper", "128 × 128 in 2 stages, keys in 1"},
+		{h100, "query_len=8192 attention=flash_hopper causal=off", "128 × 176 in 2 stages, keys in 1"},
+		{h100, "query_len=8192 attention=flash_hopper head_dim=64", "192 × 128 in 3 stages, keys in 1"},
+		{h100, "query_len=64 attention=flash_hopper", "128 × 128 in 2 stages, keys in 4"},
+	} {
+		plan, err := problem(t, "heads=32 head_dim=128 kv_len=8192 block_q=auto block_kv=auto "+c.settings).Plan(c.gpu)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(plan.Tile, ", keys in ", plan.Splits); got != c.want {
+			t.Errorf("%s on %d: %s, want %s", c.settings, c.gpu.Capability, got, c.want)
+		}
+	}
 }

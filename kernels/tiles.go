@@ -7,7 +7,7 @@ import (
 	"strconv"
 )
 
-// Auto, as BlockQ, BlockKV or Stages, leaves the choice to [Problem.Plan].
+// Auto in BlockQ, BlockKV or Stages leaves the choice to [Problem.Plan].
 const Auto = 0
 
 // Tile is the part of a problem that a block holds at once.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
@@ -162,7 +163,7 @@ func (c *compiler) multiplyAsync() action {
 	}
 	held := sums
 	if inRegisters {
-		held = append(left, sums...)
+		held = slices.Concat(left, sums)
 	}
 	c.current.registers = nil // one wgmma may follow another on the same sums
 	depth, perRegister := 32/b.size, 4/b.size
