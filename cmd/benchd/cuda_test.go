@@ -8,8 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -274,31 +276,59 @@ func TestKernelsCheck(t *testing.T) {
 	}
 }
 
-func TestTheBundleNeedsNoDatabaseAndWritesReceiptsForImport(t *testing.T) {
-	t.Parallel()
-	gpu := cudatest.Usual("NVIDIA A10G")
-	d := newDesk(t).withCUDA(gpu)
+// bundleHost unpacks the bundle, with small problems in place of its own, on a host with no database.
+func bundleHost(d *desk) (host *desk, sets []string) {
+	d.t.Helper()
 	pack, _ := filepath.Abs("../../deployments/gpu-bundle/pack.sh")
 	// Packing the real program would take seconds, and "make gpu-bundle" checks its size.
 	d.shell(fmt.Sprintf("sh %q %q b.tar.gz && tar xzf b.tar.gz", pack, d.write("launcher", "#!/bin/sh\nexec benchd \"$@\"\n")))
-	sets := []string{"--check", "kv_len=9,precision=fp16,head_dim=40", "--set", "kv_len=20", "--set", "batch=1", "--set", "attention=flash", "--set", "phase=prefill"}
+	const prefill = "builds: {builtin: builtin, pytorch: torch}\n" + small + "  phase: prefill\n"
+	d.write("benchd-gpu/goals.yaml", prefill+"  attention: [flash, flash_hopper]\n  block_q: [auto, 128]\nexclude: [{build: pytorch, block_q: 128}]\n")
+	d.write("benchd-gpu/tiles.yaml", prefill+"  attention: [flash_hopper, cudnn]\n")
 	d.write("benchd-gpu/backends.yaml", small)
-	d.write("benchd-gpu/goals.yaml", strings.NewReplacer("heads: 32", "heads: 2", "kv_heads: 8", "kv_heads: 1").Replace(d.read("benchd-gpu/goals.yaml")))
-	host := d.with("BENCHD_DB=postgres://nobody@/none?host="+d.dir, "HOME", "PYTHONPATH="+d.dir)
+	return d.with("BENCHD_DB=postgres://nobody@/none?host="+d.dir, "HOME", "PATH="+shared+":"+filepath.Join(d.dir, "bin")+":"+os.Getenv("PATH"), "PYTHONPATH="+d.dir),
+		[]string{"--check", "kv_len=9,precision=fp16,head_dim=40"}
+}
 
+func TestTheBundleNeedsNoDatabaseAndWritesReceiptsForImport(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t).withCUDA(cudatest.Usual("NVIDIA A10G"))
+	host, sets := bundleHost(d)
 	d.write("torch.py", "raise ImportError('not here')")
 	host.spawn("benchd-gpu/run", sets...).wait(0).says("NVIDIA A10G", "4 of 5 cases agree", "the build pytorch is left out", "flash unknown, flash_q128 unknown, paged unknown")
 
 	peer, _ := json.Marshal(map[string]any{"backends": "torch 0 (a stand-in)", "seconds": []float64{0.05}, "accuracy": map[string]int{"rows": 1}})
-	d.write("benchd-gpu/torch_sdpa.py", "#!/bin/sh\necho '{\"status\": \"ok\", "+string(peer[1:])+"'\n")
-	host.spawn("benchd-gpu/run", sets...).wait(0).says("flash unknown, flash_q128 met", "1.250×", "PyTorch was not timed on", "7 receipts in receipts.jsonl")
+	d.write("bin/python3", "#!/bin/sh\necho '{\"status\": \"ok\", "+string(peer[1:])+"'\n")
+	host.spawn("benchd-gpu/run", sets...).wait(0).says("flash_q128 met", "1.250×", "pytorch flash", "flash_hopper unknown", "11 receipts in receipts.jsonl")
 	d.run(0, "import", "receipts.jsonl")
-	d.expect("select state, count(*) from runs group by 1", "finished,4")
-	d.expect("select sweep, build, count(*) from receipts where status = 'ok' and runner = 'cuda' group by 1, 2 order by 1, 2",
-		"attention-goals,builtin,8 attention-goals,pytorch,2 backends,builtin,2")
-	for _, row := range d.verdicts(0, "delta", "build=pytorch", "build=builtin", "--where", "sweep=attention-goals,block_q=64") {
-		expectNear(t, "the lead over the peer", row.DeltaPct, 25)
+	d.expect("select state, count(*) from runs group by 1", "finished,6")
+	d.expect("select sweep, build, count(*), count(observations->'mma_tflops') from receipts where status = 'ok' group by 1, 2 order by 1, 2",
+		"backends,builtin,2,2 goals,builtin,4,4 goals,pytorch,1,1 tiles,pytorch,1,1")
+	rows := d.verdicts(0, "delta", "build=pytorch", "build=builtin", "--where", "sweep=goals,block_q=auto,attention=flash")
+	expectNear(t, "the lead over the peer", rows[0].DeltaPct, 25)
+}
+
+func TestAFaultInHoppersKernelDoesNotStopTheBundle(t *testing.T) {
+	t.Parallel()
+	gpu, hung := smallHopper(), make(chan struct{})
+	var hangs atomic.Bool
+	gpu.Spoil = func(ptx string) string {
+		if hangs.Load() && strings.Contains(ptx, "flash_hopper") {
+			<-hung
+		}
+		// No consumer ever releases a stage, so the producer's watchdog traps.
+		return regexp.MustCompile(`mbarrier\.arrive\.shared[^;]*;`).ReplaceAllString(ptx, "")
 	}
+	d := newDesk(t).withCUDA(gpu)
+	t.Cleanup(func() { close(hung) })
+	host, sets := bundleHost(d)
+	d.write("torch.py", "raise ImportError('not here')")
+	host.spawn("benchd-gpu/run", sets...).wait(1).says("4 of 5 cases agree", "flash_hopper", "failed: running the kernel")
+	d.run(0, "import", "receipts.jsonl")
+	d.expect("select conditions->>'attention', status, count(*) from receipts where status <> 'skipped' group by 1, 2 order by 1", "flash,ok,3 flash_hopper,failed,3")
+
+	hangs.Store(true)
+	host.spawn("benchd-gpu/run", "--check", "attention=flash_hopper,"+sets[1], "--budget", "20s").wait(1).says("flash_hopper is left out", "4 receipts in")
 }
 
 func TestLlamaBenchReceiptsGetTheirShareOfTheCeilings(t *testing.T) {

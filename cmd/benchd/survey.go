@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/benchd-dev/benchd/kernels"
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
@@ -39,7 +40,7 @@ func (a *app) surveyCommand() *cobra.Command {
 		Short: "List the devices, check the kernels and run cuda sweeps into a file, with no database",
 		Long: `Lists the devices, checks the kernels, runs cuda sweeps on one GPU, and says how
 near the kernels came to their goals. The receipts go to a file for "benchd import".
-A build that cannot use the GPU, such as the PyTorch peer without PyTorch, is left out.
+A build that cannot use the GPU, such as torch without PyTorch, is left out.
 This is what the archive of "make gpu-bundle" runs.`,
 		Args: takes(1, 100),
 		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd.Context(), args) },
@@ -81,7 +82,7 @@ func (s *survey) run(ctx context.Context, paths []string) error {
 	}
 	defer file.close()
 	executor.Store = file
-	if err := s.check(ctx, check, target); err != nil {
+	if err := s.check(ctx, check, target, sweeps); err != nil {
 		return err
 	}
 	all := s.measure(ctx, executor, sweeps, target)
@@ -113,7 +114,7 @@ func (s *survey) section(r report.Report) {
 }
 
 // check leaves more than half of the time for measuring.
-func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Placement) error {
+func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Placement, sweeps []*sweep.Sweep) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.budget*2/5, errSurveyBudget)
 	defer cancel()
 	cases, err := s.checkKernels(ctx, check, target)
@@ -122,6 +123,15 @@ func (s *survey) check(ctx context.Context, check cuda.Check, target devices.Pla
 	}
 	s.section(checkReport(cases, target.GPUs[0].Name))
 	s.shortfalls = append(s.shortfalls, checkFailure(cases))
+	// A kernel that traps or is wrong fails its cells at once. One that hangs would take a timeout for each.
+	if slices.ContainsFunc(cases, func(c cuda.Case) bool {
+		return c.Conditions["attention"] == string(kernels.FlashHopper) && (c.Status == receipts.Timeout || strings.Contains(c.Reason, errSurveyBudget.Error()))
+	}) {
+		s.console.Notice("flash_hopper is left out: its check did not end in time")
+		for _, next := range sweeps {
+			next.Exclude("attention", string(kernels.FlashHopper))
+		}
+	}
 	return nil
 }
 
@@ -144,9 +154,10 @@ func (s *survey) measure(ctx context.Context, executor *orchestrator.Executor, s
 		}
 		outcome, err := executor.Run(ctx, next, orchestrator.Options{Command: typedCommand()})
 		if outcome.Run.ID != "" {
-			s.section(report.Summary(outcome.Run, outcome.Receipts))
+			s.section(report.OfRun(outcome.Run, outcome.Receipts))
 		}
-		if err == nil && outcome.Failure() != nil {
+		// A whole sweep may be for another GPU than this.
+		if err == nil && outcome.Failure() != nil && !allSkipped(outcome.Receipts) {
 			err = errors.New("not every cell ran as asked")
 		}
 		if err != nil {
@@ -154,7 +165,14 @@ func (s *survey) measure(ctx context.Context, executor *orchestrator.Executor, s
 		}
 		all = append(all, outcome.Receipts...)
 	}
+	if allSkipped(all) {
+		s.shortfalls = append(s.shortfalls, errors.New("nothing was measured"))
+	}
 	return all
+}
+
+func allSkipped(all []receipts.Receipt) bool {
+	return len(all) > 0 && !slices.ContainsFunc(all, func(r receipts.Receipt) bool { return r.Status != receipts.Skipped })
 }
 
 func goalsReport(goals []cuda.Goal, gpu string) report.Report {

@@ -2,9 +2,9 @@
 name: attention-backends
 runner: cuda
 rounds: 1
-timeout: 90s
+timeout: 60s
 quiet: {wait: 3s, retries: 0}
-builds: {builtin: builtin, pytorch: ./torch_sdpa.py}
+builds: {builtin: builtin, pytorch: torch}
 matrix:
   shape: Llama-3.2-1B
   attention: [math, mem_efficient, flash, paged, cudnn]

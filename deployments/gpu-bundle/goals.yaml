@@ -1,26 +1,25 @@
-# The cells that the goals are chiefly judged on. They run first, in case time runs out.
+# The cells that the goals are judged on. They run first, in case time runs out.
 name: attention-goals
 runner: cuda
 rounds: 1
-timeout: 90s
+timeout: 60s
 quiet: {wait: 3s, retries: 0}
-builds: {builtin: builtin, pytorch: ./torch_sdpa.py}
+builds: {builtin: builtin, pytorch: torch}
 matrix:
-  attention: [flash, paged]
+  attention: [flash_hopper, cudnn, flash, paged]
   phase: [prefill, decode]
-  batch: [4, 32]
+  batch: [2, 32]
   heads: 32
   kv_heads: 8
-  head_dim: [64, 128]
-  kv_len: [2048, 4096]
-  block_q: [64, 128]
+  head_dim: 128
+  kv_len: [2048, 4096, 8192, 16384]
+  block_q: auto
 exclude:
-  - {block_q: 128, build: pytorch}
-  - {block_q: 128, attention: paged}
-  - {attention: flash, phase: decode}
-  - {attention: flash, batch: 32}
+  - {attention: [flash_hopper, paged], build: pytorch}
+  - {attention: cudnn, build: builtin}
+  - {attention: [flash_hopper, cudnn, flash], phase: decode}
+  - {phase: prefill, batch: 32}
+  - {phase: prefill, kv_len: 2048}
   - {attention: paged, phase: prefill}
-  - {attention: paged, batch: 4}
-  - {attention: paged, head_dim: 64}
-  - {attention: paged, kv_len: 4096}
-  - {attention: paged, build: pytorch}
+  - {attention: paged, batch: 2}
+  - {attention: paged, kv_len: [4096, 8192, 16384]}

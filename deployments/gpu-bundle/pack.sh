@@ -14,7 +14,7 @@ folder=$staging/benchd-gpu
 mkdir "$folder"
 install -m 755 "$1" "$folder/benchd"
 install -m 755 "$here/run" "$here/torch_sdpa.py" "$folder"
-install -m 644 "$here/goals.yaml" "$here/backends.yaml" "$here/../sweeps/attention.yaml" "$here/../../runners/cuda/example/attention.cu" \
+install -m 644 "$here"/*.yaml "$here/../sweeps/attention.yaml" "$here"/../../runners/cuda/example/*.cu "$here"/../../runners/cuda/example/*.py \
 	"$here/../../docs/cuda.md" "$here/../../LICENSE" "$folder"
 tar -C "$staging" -czf "$staging/archive" benchd-gpu
 

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -37,7 +38,7 @@ func TestACUDASettingIsWrongAtItsLine(t *testing.T) {
 }
 
 func TestTheShippedCUDASweepsHaveNoCellThatAGPUWouldSkip(t *testing.T) {
-	for path, want := range map[string]int{"sweeps/attention.yaml": 192, "sweeps/paged.yaml": 18, "gpu-bundle/goals.yaml": 13, "gpu-bundle/backends.yaml": 34} {
+	for path, want := range map[string]int{"sweeps/attention.yaml": 192, "sweeps/paged.yaml": 18, "gpu-bundle/goals.yaml": 13, "gpu-bundle/tiles.yaml": 14, "gpu-bundle/backends.yaml": 34} {
 		s, err := Load(filepath.Join("../../deployments", path))
 		if err != nil {
 			t.Fatal(err)
@@ -49,7 +50,11 @@ func TestTheShippedCUDASweepsHaveNoCellThatAGPUWouldSkip(t *testing.T) {
 		for _, cell := range cells {
 			p, _, err := new(cuda.Runner).Problem(cell.Settings)
 			if cell.Build.Name == cuda.Builtin && err == nil {
-				_, err = p.Plan(kernels.Device{Capability: 86, SMs: 80, SharedPerBlock: 99 << 10, MemoryBytes: 40 << 30})
+				gpu := kernels.Device{Capability: 86, SMs: 80, SharedPerBlock: 99 << 10, MemoryBytes: 40 << 30}
+				if p.Backend == kernels.FlashHopper {
+					gpu = kernels.Device{Capability: 90, MemoryBytes: 40 << 30}
+				}
+				_, err = p.Plan(gpu)
 			}
 			if err != nil {
 				t.Errorf("%s, %s: %v", path, cell.Label, err)
@@ -79,9 +84,13 @@ func TestTheBundlesSweepHasTheCellsOfEveryGoal(t *testing.T) {
 		}
 		made = append(made, r)
 	}
-	for i, goal := range cuda.Goals(made) {
-		if want := []float64{1.5, 1.5, 0.5}[i]; goal.Ratio == nil || *goal.Ratio != want {
-			t.Errorf("%+v, want a ratio of %v", goal, want)
+	var met []string
+	for _, goal := range cuda.Goals(made) {
+		if goal.Met != nil {
+			met = append(met, fmt.Sprint(goal.Name, " ", *goal.Ratio))
 		}
+	}
+	if got := strings.Join(met, ", "); got != "flash 1.5, paged 0.5, flash_hopper 1.5" {
+		t.Errorf("the goals that are judged are %s", got)
 	}
 }

@@ -137,12 +137,20 @@ func TestAGoalIsJudgedByItsWorstCell(t *testing.T) {
 		r.Observations = map[string]any{"gb_per_sec": value, ObservedCopy: 1000.0}
 		return r
 	}
-	const short, long, paged = "query_len=64 kv_len=64", "query_len=99 kv_len=99", "attention=paged batch=32 kv_len=2048 heads=32 kv_heads=8 head_dim=128"
+	const paged = "attention=paged batch=32 kv_len=2048 heads=32 kv_heads=8 head_dim=128"
+	at := func(length int) string { return fmt.Sprintf("head_dim=128 query_len=%d kv_len=%[1]d ", length) }
+	short, long := at(4096), at(16384)
 	all := []receipts.Receipt{
-		timed(Builtin, short, receipts.OK, 12), timed("pytorch", short, receipts.OK, 10), timed(Builtin, long, receipts.OK, 9), timed("pytorch", long, receipts.OK, 10),
+		timed(Builtin, short+"block_q=auto", receipts.OK, 12), timed("pytorch", short, receipts.OK, 10), timed(Builtin, long, receipts.OK, 9), timed("pytorch", long, receipts.OK, 10),
+		timed(Builtin, at(8192), receipts.OK, 11), timed("pytorch", at(8192), receipts.OK, 10), timed(Builtin, at(512), receipts.OK, 1), timed("pytorch", at(512), receipts.OK, 10),
 		timed(Builtin, paged, receipts.OK, 870), timed(Builtin, paged+" batch=1", receipts.OK, 10), timed("mine.cu", short, receipts.OK, 1),
 	}
-	tall := []receipts.Receipt{timed(Builtin, short+" block_q=128", receipts.OK, 13), timed(Builtin, long+" block_q=128", receipts.OK, 11)}
+	tall := []receipts.Receipt{timed(Builtin, short+"block_q=128", receipts.OK, 13), timed(Builtin, long+"block_q=128", receipts.OK, 11)}
+	var hopper []receipts.Receipt
+	for _, length := range goalLengths {
+		hopper = append(hopper, timed(Builtin, at(length)+"attention=flash_hopper", receipts.OK, 21), timed("pytorch", at(length)+"attention=cudnn", receipts.OK, 20),
+			timed(Builtin, at(length)+"attention=flash_hopper stages=3", receipts.OK, 2))
+	}
 	expect := func(when string, all []receipts.Receipt, want string) {
 		t.Helper()
 		var got []string
@@ -154,8 +162,9 @@ func TestAGoalIsJudgedByItsWorstCell(t *testing.T) {
 			t.Errorf("%s, the goals' ratio, met, cells and missing are %s, want %s", when, got, want)
 		}
 	}
-	expect("with every cell", slices.Concat(all, tall), "[0.9,false,2,false] [1.1,true,2,false] [0.87,true,1,false]")
-	if worst := Goals(all)[0].Cell; !strings.Contains(worst, "99×99") {
+	expect("with every cell", slices.Concat(all, tall, hopper), "[0.9,false,3,false] [1.1,true,2,false] [0.87,true,1,false] [1.05,true,3,false]")
+	expect("when time ran out before the longest", hopper[:6], "[null,null,0,true] [null,null,0,true] [null,null,0,true] [1.05,null,2,true]")
+	if worst := Goals(all)[0].Cell; !strings.Contains(worst, "16384×16384") {
 		t.Errorf("the worst cell is %s", worst)
 	}
 	expect("with no peer for one cell", all[:3], "[1.2,null,1,true] [null,null,0,true] [null,null,0,true]")

@@ -34,6 +34,8 @@ type GPU struct {
 	LaunchCost time.Duration
 	// Blocking makes a launch wait for its kernel, as CUDA_LAUNCH_BLOCKING does.
 	Blocking bool
+	// Spoil, if set, plants a fault in the PTX that is loaded.
+	Spoil func(ptx string) string
 	// Takes gives a kernel's time on a cold cache. On a warm one it takes half.
 	Takes func(entry string) time.Duration
 }

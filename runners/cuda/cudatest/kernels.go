@@ -48,6 +48,9 @@ func (s *session) load(ptx string, room int) answer {
 	if found[4] == "a" && number(3) != s.gpu.Capability {
 		return refuse("INVALID_PTX", "the .target is for another GPU alone")
 	}
+	if s.gpu.Spoil != nil {
+		ptx = s.gpu.Spoil(ptx)
+	}
 	module, err := ptxtest.Parse(ptx)
 	if err != nil {
 		return refuse("INVALID_PTX", err)
