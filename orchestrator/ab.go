@@ -184,6 +184,9 @@ func (o ABOptions) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
 			if err != nil {
 				return sides, err
 			}
+			if len(sides[i].Values(term.Name)) > 1 {
+				return sides, &sweep.Error{Message: fmt.Sprintf("a side of ab has one value, and %s=%s is a range; to sweep it on both sides, use --set", term.Name, term.Value())}
+			}
 		}
 	}
 	return sides, nil

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners/gguf"
 	"github.com/benchd-dev/benchd/runners/models"
@@ -160,20 +162,34 @@ func (s *Sweep) labelOf(cell Cell, swept []string) string {
 
 // eachPoint visits the matrix, with its last key changing fastest.
 func (s *Sweep) eachPoint(visit func(point receipts.Conditions)) {
+	groups := s.groups()
 	for n := range s.points() {
 		point := receipts.Conditions{}
-		for _, a := range slices.Backward(s.axes) {
-			point[a.key], n = a.values[n%len(a.values)], n/len(a.values)
+		for _, group := range slices.Backward(groups) {
+			count := len(group[0].values)
+			for _, a := range group {
+				point[a.key] = a.values[n%count]
+			}
+			n /= count
 		}
 		visit(point)
 	}
 }
 
+// groups returns the axes, with those that move together side by side.
+func (s *Sweep) groups() [][]axis {
+	return lo.PartitionBy(s.axes, func(a axis) string { return a.group })
+}
+
+func nameOf(group []axis) string {
+	return strings.Join(lo.Map(group, func(a axis, _ int) string { return a.key }), ",")
+}
+
 // points counts the matrix, but no further than just past the limit.
 func (s *Sweep) points() int {
 	count := 1
-	for _, a := range s.axes {
-		count = min(count*len(a.values), mostCells+1)
+	for _, group := range s.groups() {
+		count = min(count*len(group[0].values), mostCells+1)
 	}
 	return count
 }

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/suggest"
 	"github.com/benchd-dev/benchd/runners/models"
@@ -20,10 +23,18 @@ import (
 // Set gives a key other values than the file does, as the command line asks. A
 // value need not be in the file. Paths are relative to dir.
 func (s *Sweep) Set(key string, values []string, dir string) error {
-	if err := s.set(normalKey(key), values, dir); err != nil {
+	if err := s.set(strings.Join(joinedKeys("", key), ","), values, dir); err != nil {
 		return &Error{Message: err.Error()}
 	}
 	return nil
+}
+
+// joinedKeys returns the one key that is written, or the several that commas join.
+func joinedKeys(prefix, written string) (keys []string) {
+	for key := range strings.SplitSeq(written, ",") {
+		keys = append(keys, normalKey(prefix+strings.TrimSpace(key)))
+	}
+	return keys
 }
 
 // SplitSetting reads key=a,b as the command line writes it, with \, for a comma in a value.
@@ -66,9 +77,13 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 		return s.setTests(values)
 	case s.Tags[key] != "":
 		return s.Tag(key, only)
-	case s.Runner.AnyKey && s.axisNamed(key) < 0 && !isVariable(key):
-		// Such a runner accepts any key, and a slip would compare a thing with itself.
-		return fmt.Errorf("the sweep has no key %q; %s", key, suggest.Hint(key, append(s.keys(), "build", "device")))
+	}
+	keys := strings.Split(key, ",")
+	for _, key := range keys {
+		if s.Runner.AnyKey && s.axisNamed(key) < 0 && !isVariable(key) {
+			// Such a runner accepts any key, and a slip would compare a thing with itself.
+			return fmt.Errorf("the sweep has no key %q; %s", key, suggest.Hint(key, append(s.keys(), "build", "device")))
+		}
 	}
 	if dir != "" && dir != s.Dir {
 		values = slices.Clone(values)
@@ -76,7 +91,7 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 			values[i] = s.withPath(key, value, dir)
 		}
 	}
-	return s.setAxis(key, values, 0)
+	return s.setAxes(keys, values, 0)
 }
 
 // SameKey reports whether two keys of the command line set the same thing.
@@ -118,24 +133,35 @@ func (s *Sweep) withPath(key, value, dir string) string {
 
 func isVariable(key string) bool { return strings.HasPrefix(key, receipts.EnvPrefix) }
 
-func (s *Sweep) setAxis(key string, values []string, line int) error {
-	next := axis{key: key, line: line}
-	for _, value := range values {
-		value, err := s.checkValue(key, value)
+// setAxes gives the keys the same values, which they take together.
+func (s *Sweep) setAxes(keys, values []string, line int) error {
+	group, count := strings.Join(keys, ","), 0
+	if len(keys) > 1 && len(lo.Uniq(lo.Compact(keys))) < len(keys) {
+		return fmt.Errorf("%q has an empty key, or one twice; join keys as in type_k,type_v", group)
+	}
+	for _, key := range keys {
+		spelled, err := s.valuesOf(key, values)
 		if err != nil {
 			return err
 		}
-		if slices.Contains(next.values, value) {
-			return fmt.Errorf("%s has the value %q twice; remove one", key, value)
+		if twice := lo.FindDuplicates(spelled); len(twice) > 0 {
+			return fmt.Errorf("%s has the value %q twice; remove one", key, twice[0])
 		}
-		next.values = append(next.values, value)
-	}
-	if i := s.axisNamed(key); i >= 0 {
-		s.axes[i] = next
-	} else {
-		s.axes = append(s.axes, next)
+		if count = cmp.Or(count, len(spelled)); count != len(spelled) {
+			return fmt.Errorf("only some of %s take a range; write the values out", group)
+		}
+		next := axis{key: key, values: spelled, line: line, group: group}
+		if i := s.axisNamed(key); i >= 0 {
+			s.axes[i] = next
+		} else {
+			s.axes = append(s.axes, next)
+		}
 	}
 	return nil
+}
+
+func (s *Sweep) valuesOf(key string, values []string) ([]string, error) {
+	return spelledOut(key, values, func(value string) (string, error) { return s.checkValue(key, value) })
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
@@ -184,17 +210,14 @@ func (s *Sweep) inModelPath(key string) bool {
 }
 
 func (s *Sweep) setTests(names []string) error {
-	s.Tests = nil
-	for _, name := range names {
-		test, err := s.Runner.New().Test(name)
-		if err != nil {
-			return err
-		}
-		if slices.Contains(s.Tests, test) {
-			return fmt.Errorf("tests has %s twice; remove one", test)
-		}
-		s.Tests = append(s.Tests, test)
+	tests, err := spelledOut("tests", names, s.Runner.New().Test)
+	if err != nil {
+		return err
 	}
+	if twice := lo.FindDuplicates(tests); len(twice) > 0 {
+		return fmt.Errorf("tests has %s twice; remove one", twice[0])
+	}
+	s.Tests = tests
 	return nil
 }
 
@@ -331,11 +354,14 @@ func (s *Sweep) excluded(key string, values []string) (axis, error) {
 	default:
 		return axis{}, fmt.Errorf("exclude names %q, which the sweep does not set; %s", key, suggest.Hint(key, append(s.keys(), "build", "model", "test")))
 	}
-	part := axis{key: key}
+	part, spell := axis{key: key}, func(value string) (string, error) { return s.checkValue(key, value) }
+	if key == "test" && s.axisNamed(key) < 0 {
+		spell = s.Runner.New().Test
+	}
+	if spelled, err := spelledOut(key, values, spell); err == nil {
+		values = spelled
+	}
 	for _, value := range values {
-		if spelled, err := s.checkValue(key, value); err == nil {
-			value = spelled
-		}
 		if !slices.Contains(known, value) {
 			return axis{}, fmt.Errorf("exclude has %s: %s, which the sweep does not; %s", key, value, suggest.Hint(value, known))
 		}

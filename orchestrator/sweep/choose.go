@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts/suggest"
 )
@@ -12,7 +15,7 @@ import (
 // value has to be one of the file's, or a ref of its repository. Devices are
 // the caller's to check, since only the host can resolve them.
 func (s *Sweep) Choose(key string, values []string) error {
-	if err := s.choose(normalKey(key), values); err != nil {
+	if err := s.choose(strings.Join(joinedKeys("", key), ","), values); err != nil {
 		return &Error{Message: err.Error()}
 	}
 	return nil
@@ -28,8 +31,12 @@ func (s *Sweep) choose(key string, values []string) error {
 		return fmt.Errorf("a submission may choose only among the values in the sweep's file, and %s=%s is none; %s", key, value, suggest.Hint(value, offered))
 	}
 	var offered []string
-	spell := func(value string) (string, error) { return s.checkValue(key, value) }
-	switch i := s.axisNamed(key); {
+	// Keys that the file joins stay so, or a submission could cross them.
+	group, _ := lo.Find(s.groups(), func(group []axis) bool {
+		return lo.EveryBy(strings.Split(key, ","), func(key string) bool { return slices.Contains(strings.Split(nameOf(group), ","), key) })
+	})
+	spell := func(value string) (string, error) { return s.checkValue(group[0].key, value) }
+	switch {
 	case role(key) == "devices", key == "rounds":
 		return s.set(key, values, "")
 	case role(key) == "build":
@@ -51,15 +58,15 @@ func (s *Sweep) choose(key string, values []string) error {
 		}
 		s.models = chosen
 		return nil
-	case i >= 0 && key != "timeout" && key != "tests":
-		offered = s.axes[i].values
+	case group != nil && key != "timeout" && key != "tests":
+		key, offered = nameOf(group), group[0].values
 	case key == "tests" || key == "test":
 		offered, spell = s.Tests, s.Runner.New().Test
 	default:
 		return fmt.Errorf("a submission may choose only among the keys in the sweep's file, and %q is none; %s", key, suggest.Hint(key, append(s.keys(), "build", "model", "tests", "devices")))
 	}
 	for _, value := range values {
-		if spelled, err := spell(value); err != nil || !slices.Contains(offered, spelled) {
+		if spelled, err := spelledOut(key, []string{value}, spell); err != nil || !lo.Every(offered, spelled) {
 			return notOffered(value, offered)
 		}
 	}

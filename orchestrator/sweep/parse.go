@@ -271,11 +271,13 @@ func (r *reader) tests(node *yaml.Node) {
 
 func (r *reader) axes(node *yaml.Node, what, prefix string) {
 	r.entries(node, what, func(key, value *yaml.Node) {
-		name := normalKey(prefix + key.Value)
-		if r.sweep.axisNamed(name) >= 0 {
-			r.fail(key.Line, "%s is set in both matrix and env; keep one of the two", name)
+		names := joinedKeys(prefix, key.Value)
+		for _, name := range names {
+			if i := r.sweep.axisNamed(name); i >= 0 {
+				r.fail(key.Line, "%s is already set on line %d; keep one of the two", name, r.sweep.axes[i].line)
+			}
 		}
-		r.check(key, r.sweep.setAxis(name, r.axisValues(value, name), key.Line))
+		r.check(key, r.sweep.setAxes(names, r.axisValues(value, strings.Join(names, ",")), key.Line))
 	})
 }
 

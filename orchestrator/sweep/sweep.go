@@ -116,6 +116,8 @@ type axis struct {
 	key    string
 	values []string
 	line   int
+	// group is the keys that move together with it, as they were written: "type_k,type_v", or else its own.
+	group string
 }
 
 // An exclusion drops the cells that have one of its values for each of its keys.
@@ -159,6 +161,14 @@ func (s *Sweep) ErrorAt(key string, err error) error { return s.errorf(s.lines[k
 
 func (s *Sweep) errorf(line int, format string, args ...any) error {
 	return &Error{File: s.shown, Line: line, Message: fmt.Sprintf(format, args...)}
+}
+
+// Values returns those that the matrix gives a key.
+func (s *Sweep) Values(key string) []string {
+	if i := s.axisNamed(normalKey(key)); i >= 0 {
+		return slices.Clone(s.axes[i].values)
+	}
+	return nil
 }
 
 func (s *Sweep) axisNamed(key string) int {

@@ -47,7 +47,7 @@ func (s *Sweep) Text() (string, error) {
 	for _, m := range s.models {
 		file.Model = append(file.Model, lo.Ternary[any](m.Shape != "", map[string]string{"shape": m.Shape}, m.Path))
 	}
-	file.Matrix = lo.SliceToMap(s.axes, func(a axis) (string, []string) { return a.key, slices.Clone(a.values) })
+	file.Matrix = lo.SliceToMap(s.groups(), func(group []axis) (string, []string) { return nameOf(group), slices.Clone(group[0].values) })
 	text, err := yaml.Dump(file, yaml.WithIndent(2), yaml.WithLineWidth(-1))
 	return string(text), err
 }
