@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
@@ -41,15 +43,15 @@ func (s *Session) memoryOf(ctx context.Context, file models.File, l *Launch) run
 		return known.bytes
 	}
 	// An A/B's verdict that a side fails has to rest on a launch.
-	triesAll := s.run.Kind == receipts.ABRun
-	return runners.Memory{Model: file.Layout, Unknown: file.Unknown, Headroom: s.sweep.Headroom, TriesAll: triesAll, Host: hostMemory(), Free: free}
+	triesAll := s.run.Kind == receipts.ABRun && s.tuning == nil
+	return runners.Memory{Context: lo.FromPtr(s.tuning).Context, Model: file.Layout, Unknown: file.Unknown, Headroom: s.sweep.Headroom, TriesAll: triesAll, Host: hostMemory(), Free: free}
 }
 
 // noteFreeMemory records it in the launches that it has decided.
 func (s *Session) noteFreeMemory(launches []*Launch) {
 	for _, l := range launches {
 		known := s.freeMemory[l.Target.ID()]
-		if known != nil && known.bytes != nil && (known.sure || l.Observations[receipts.ObservedFitted] == true) {
+		if known != nil && known.bytes != nil && (known.sure || l.Observations[receipts.ObservedFitted] == true || l.Observations[receipts.ObservedExpertsFitted] == true) {
 			l.observed[observedFree] = map[string]any{l.Target.ID(): slices.Clone(known.bytes)}
 		}
 	}

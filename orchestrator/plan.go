@@ -185,7 +185,7 @@ func (s *Session) planOnTarget(ctx context.Context, template Launch) (launches [
 		// Settings at their default are left out, as a build that is missing
 		// today may be there, and have other flags, when the run is resumed.
 		launch.key = filehash.Text(fmt.Sprintf("%q %q %q %q", cell.Conditions.With(planned.Conditions).Significant(), cell.Build.Name, device, planned.Tests()))[:10]
-		if s.noticeOnce(planned.Notice); planned.Invalid != "" && !s.dryRun {
+		if s.noticeOnce(planned.Notice); planned.Invalid != "" && !s.dryRun && s.tuning == nil {
 			s.noticeOnce("results will be invalid: " + planned.Invalid)
 		}
 		launches = append(launches, &launch)

@@ -98,5 +98,8 @@ func labelKeys(s *sweep.Sweep, plan *Plan) []string {
 	if len(plan.Targets) > 1 || slices.ContainsFunc(plan.Launches, func(l *Launch) bool { return l.Observations[receipts.ObservedFitted] == true }) {
 		keys = append(keys, "n_gpu_layers")
 	}
+	if slices.ContainsFunc(plan.Launches, func(l *Launch) bool { return l.Observations[receipts.ObservedExpertsFitted] == true }) {
+		keys = append(keys, "n_cpu_moe")
+	}
 	return keys
 }

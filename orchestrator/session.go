@@ -35,6 +35,8 @@ type Session struct {
 	run      receipts.Run
 	// dryRun is set for a session that only says what it would make and launch.
 	dryRun bool
+	// tuning is set for a session of Tune.
+	tuning *TuneOptions
 
 	runner    runners.Runner
 	hashes    *filehash.Cache

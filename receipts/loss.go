@@ -15,6 +15,8 @@ const (
 	ObservedLossReceipts = "loss_receipts"
 	// ObservedFitted is true if benchd chose n_gpu_layers, as "fit" asks it to.
 	ObservedFitted = "layers_fitted"
+	// ObservedExpertsFitted is the same for n_cpu_moe.
+	ObservedExpertsFitted = "experts_fitted"
 )
 
 // LossReceipts returns the IDs under ObservedLossReceipts.

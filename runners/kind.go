@@ -26,6 +26,8 @@ type Kind struct {
 	IsPath func(key, value string) bool
 	// Listing says whether a program can be asked for its GPUs. The default is NoListing.
 	Listing func(program string) Listing
+	// Tuner is set if tune needs no matrix.
+	Tuner Tuner
 	// NewScorer is set if the sweep may have "quality".
 	NewScorer func() Scorer
 	// NewChecker is set if ab can check the output.

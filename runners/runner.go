@@ -56,6 +56,23 @@ type Check struct {
 	OfCandidate bool
 }
 
+// A Tuner knows which of a runner's settings are worth searching, and how to use the best.
+type Tuner interface {
+	// Test is the one to tune for if none is named.
+	Test() string
+	// Space returns the matrix to search on the cell's device. Each key's first value is its default.
+	Space(Cell) []Axis
+	// Serve returns the command that serves the cell's model with the conditions
+	// that it ran under. An error comes with the command, and names a flag that may be refused.
+	Serve(ctx context.Context, cell Cell, ran receipts.Conditions) (env, argv []string, err error)
+}
+
+// An Axis is a key of a matrix, and its values.
+type Axis struct {
+	Key    string
+	Values []string
+}
+
 // A Fault is a mistake in a sweep's file.
 type Fault struct {
 	// Key is the one to blame, of the matrix or of the file.
@@ -139,6 +156,8 @@ type Memory struct {
 	Free func(sure bool) []int64
 	// TriesAll skips nothing for want of memory.
 	TriesAll bool
+	// Context, if not 0, is the tokens that the settings have to hold, with their headroom, even if the tests are shorter.
+	Context int
 	// Headroom is the bytes that a fitted cell leaves free on each GPU.
 	Headroom int64
 	// Host is the bytes of the host's memory and swap, or 0 if that is not known.

@@ -31,6 +31,7 @@ func (a *app) fitCommand() *cobra.Command {
 		settings            fit.Settings
 		vram, builds, names []string
 		headroomGB          float64
+		cpuMoE              string
 	)
 	cmd := &cobra.Command{
 		Use:   "fit MODEL",
@@ -53,6 +54,10 @@ header is read. A GB is 2^30 bytes.`,
 			if !(headroomGB >= 0 && headroomGB <= maxFitGB) {
 				return usageErrorf("--headroom must be 0 to %d GB, not %g", maxFitGB, headroomGB)
 			}
+			movesExperts := strings.EqualFold(cpuMoE, "auto") || strings.EqualFold(cpuMoE, "fit")
+			if settings.CPUMoE, err = strconv.Atoi(cpuMoE); !movesExperts && (err != nil || settings.CPUMoE < 0) {
+				return usageErrorf("--n-cpu-moe takes a number of layers, or auto, not %q", cpuMoE)
+			}
 			model, err := loadToFit(cmd.Context(), args[0])
 			if err != nil {
 				return err
@@ -68,7 +73,7 @@ header is read. A GB is 2^30 bytes.`,
 			if cmd.Flags().Changed("vram") && !cmd.Flags().Changed("headroom") {
 				headroomGB = givenHeadroomGB
 			}
-			answer, err := answerFit(model, settings, gpus, headroomGB)
+			answer, err := answerFit(model, settings, gpus, headroomGB, movesExperts)
 			if err != nil {
 				return usageErrorf("%s", err)
 			}
@@ -85,6 +90,7 @@ header is read. A GB is 2^30 bytes.`,
 	flags.StringVar(&settings.TypeV, "type-v", "f16", "the `type` of the V cache; a quantized one needs --flash-attn")
 	flags.IntVar(&settings.UBatch, "ubatch", 512, "`tokens` computed at once")
 	flags.Float64Var(&headroomGB, "headroom", safeHeadroomGB, "`GB` to leave free on each GPU; with --vram, the default is 0.1")
+	flags.StringVar(&cpuMoE, "n-cpu-moe", "0", "keep the experts of the first `N` layers on the host; auto finds the fewest")
 	flags.BoolVar(&settings.NoKVOffload, "no-kv-offload", false, "keep the context on the host")
 	flags.BoolVar(&settings.FullWindowCache, "swa-full", false, "give sliding-window layers a cache of the whole context")
 	return cmd
@@ -157,7 +163,7 @@ func (a *app) presentGPUs(ctx context.Context, builds, names []string) (gpus []f
 	return gpus, nil
 }
 
-func answerFit(model *fit.Model, settings fit.Settings, gpus []fitGPU, headroomGB float64) (*fitAnswer, error) {
+func answerFit(model *fit.Model, settings fit.Settings, gpus []fitGPU, headroomGB float64, movesExperts bool) (*fitAnswer, error) {
 	answer := &fitAnswer{
 		TotalLayers: model.TotalLayers(), HeadroomGB: headroomGB, TrainedContext: model.TrainedContext, Model: model.Header.Name, Architecture: model.Architecture,
 		Context: settings.Context, UBatch: settings.UBatch, FlashAttention: settings.FlashAttention, TypeK: settings.TypeK, TypeV: settings.TypeV,
@@ -169,6 +175,17 @@ func answerFit(model *fit.Model, settings fit.Settings, gpus []fitGPU, headroomG
 		answer.FreeGB += gpu.FreeGB
 	}
 	headroom := int64(headroomGB * receipts.BytesPerGB)
+	if model.ExpertLayers() == 0 && settings.CPUMoE > 0 {
+		answer.Warnings = append(answer.Warnings, "the model has no experts, so --n-cpu-moe changes nothing")
+	}
+	answer.expertLayers, answer.movesExperts = model.ExpertLayers(), movesExperts
+	if movesExperts {
+		var err error
+		if settings.CPUMoE, err = model.FewestCPUMoE(settings, model.TotalLayers(), free, free, headroom); err != nil {
+			return nil, err
+		}
+	}
+	answer.CPUMoE = min(settings.CPUMoE, model.ExpertLayers())
 	best, err := model.Fit(settings, free, headroom)
 	if err == nil && !best.Fits(free, headroom) {
 		answer.hostOnly = true
@@ -204,10 +221,18 @@ func (f *fitAnswer) allowForCUDA(model *fit.Model, settings fit.Settings, free [
 	if err != nil {
 		return err
 	}
+	safer := report.Count(safe.Layers, "layer")
+	if f.movesExperts {
+		moved := settings
+		moved.CPUMoE, _ = model.FewestCPUMoE(settings, model.TotalLayers(), free, free, headroom) // Fit has checked the settings
+		if with, _ := model.Fit(moved, free, headroom); moved.CPUMoE > 0 {
+			safer = fmt.Sprintf("%s with --n-cpu-moe %d", report.Count(with.Layers, "layer"), moved.CPUMoE)
+		}
+	}
 	if safe.Layers < f.RecommendedLayers {
 		f.Warnings = append(f.Warnings, fmt.Sprintf(
 			"CUDA's own context and scratch memory are not counted, so loading may fail; with --headroom %d, which llama.cpp's own --fit leaves, it is %s",
-			safeHeadroomGB, report.Count(safe.Layers, "layer")))
+			safeHeadroomGB, safer))
 	}
 	f.safeContext, err = model.MaxContext(settings, free, headroom)
 	return err
@@ -246,6 +271,7 @@ func (f *fitAnswer) arguments() []string {
 		{f.UBatch > 2048, []string{"-b", strconv.Itoa(f.UBatch)}}, // the default batch would cut it down
 		{f.TypeK != "f16", []string{"-ctk", f.TypeK}},
 		{f.TypeV != "f16", []string{"-ctv", f.TypeV}},
+		{f.CPUMoE > 0, []string{"--n-cpu-moe", strconv.Itoa(f.CPUMoE)}},
 		{f.NoKVOffload, []string{"-nkvo"}},
 		{f.FullWindowCache, []string{"--swa-full"}},
 	} {

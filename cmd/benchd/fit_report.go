@@ -32,6 +32,7 @@ type fitAnswer struct {
 	TypeV           string `json:"type_v"`
 	NoKVOffload     bool   `json:"no_kv_offload"`
 	FullWindowCache bool   `json:"swa_full"`
+	CPUMoE          int    `json:"n_cpu_moe"`
 
 	GPUs      []fitGPU `json:"gpus"`
 	Arguments []string `json:"arguments"`
@@ -41,6 +42,9 @@ type fitAnswer struct {
 	hostOnly bool
 	// safeContext is MaxContext with safeHeadroomGB, if the headroom is less.
 	safeContext int
+	// expertLayers is 0 for a dense model. movesExperts is set if CPUMoE was found, and not given.
+	expertLayers int
+	movesExperts bool
 }
 
 type fitVRAM struct {
@@ -109,6 +113,9 @@ func (f *fitAnswer) report() report.Report {
 
 func (f *fitAnswer) headline() string {
 	used := fmt.Sprintf("%s of %s GB", shortGB(f.fitVRAM.TotalGB), shortGB(f.FreeGB))
+	if f.CPUMoE > 0 {
+		used += fmt.Sprintf(", with the experts of %s on the host", report.Count(f.CPUMoE, "layer"))
+	}
 	switch f.RecommendedLayers {
 	case f.TotalLayers:
 		return fmt.Sprintf("All %d layers fit, in %s", f.TotalLayers, used)
@@ -129,6 +136,9 @@ func (f *fitAnswer) notes() []string {
 	if f.safeContext > 0 && f.safeContext < f.MaxContext {
 		notes = append(notes, fmt.Sprintf("With %d GB left for CUDA itself, it is %d tokens.", safeHeadroomGB, f.safeContext))
 	}
+	if f.CPUMoE < f.expertLayers && f.RecommendedLayers < f.TotalLayers {
+		notes = append(notes, "It is a mixture of experts: --n-cpu-moe auto leaves experts on the host before whole layers.")
+	}
 	return notes
 }
 
@@ -145,7 +155,7 @@ func (f *fitAnswer) records() [][]string {
 		{"estimated_host_gb", f.fitHost.TotalGB}, {"model_host_gb", f.fitHost.WeightsGB}, {"context_host_gb", f.fitHost.ContextGB}, {"compute_host_gb", f.fitHost.ComputeGB},
 		{"model", f.Model}, {"architecture", f.Architecture}, {"trained_ctx", f.TrainedContext}, {"ctx", f.Context}, {"ubatch", f.UBatch},
 		{"flash_attn", f.FlashAttention}, {"type_k", f.TypeK}, {"type_v", f.TypeV}, {"no_kv_offload", f.NoKVOffload}, {"swa_full", f.FullWindowCache},
-		{"arguments", report.Shell(f.Arguments...)}, {"warnings", strings.Join(f.Warnings, "; ")},
+		{"arguments", report.Shell(f.Arguments...)}, {"warnings", strings.Join(f.Warnings, "; ")}, {"n_cpu_moe", f.CPUMoE},
 	} {
 		text := fmt.Sprint(field.value)
 		if number, ok := field.value.(float64); ok {

@@ -160,8 +160,8 @@ func TestASweepFitsItsLayersAndSkipsWhatCannotFit(t *testing.T) {
 	}
 
 	// Where the estimate does not hold, nothing is skipped or guessed.
-	d.run(0, "plan", "s.yaml", "--set", "n_cpu_moe=2").says("will fail: n_gpu_layers cannot be fitted", "does not cover n_cpu_moe")
-	d.run(0, "plan", "s.yaml", "--set", "n_cpu_moe=2", "--set", "n_gpu_layers=99").says("1 round of 2 launches")
+	d.run(0, "plan", "s.yaml", "--set", "embeddings=on").says("will fail: n_gpu_layers cannot be fitted", "does not cover embeddings")
+	d.run(0, "plan", "s.yaml", "--set", "embeddings=on", "--set", "n_gpu_layers=99").says("1 round of 2 launches")
 }
 
 func TestFaultsInTheLaddersKeysAreNamed(t *testing.T) {

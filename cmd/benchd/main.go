@@ -138,6 +138,7 @@ input; 3 a --fail-on gate.`,
 			a.planCommand(),
 			a.runCommand(),
 			a.abCommand(),
+			a.tuneCommand(),
 			a.kernelsCommand(),
 		}},
 		{"Measure unattended:", []*cobra.Command{

@@ -56,6 +56,9 @@ func (s *Store) NewestWithLoss(ctx context.Context, selector receipts.Selector) 
 		if r.Observations[receipts.ObservedFitted] == true {
 			workload["n_gpu_layers"] = "fit"
 		}
+		if r.Observations[receipts.ObservedExpertsFitted] == true {
+			workload["n_cpu_moe"] = "fit"
+		}
 		series := fmt.Sprintf("%q %q %q", r.Metric, r.Lane, workload)
 		if newest[series] = cmp.Or(newest[series], r.Run); newest[series] == r.Run {
 			found = append(found, r)

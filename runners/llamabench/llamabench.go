@@ -29,7 +29,7 @@ const Name = "llama-bench"
 
 // Kind is the runner of sweeps that name none.
 var Kind = runners.Kind{
-	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: "llama-bench", Keys: keys(),
+	Name: Name, New: func() runners.Runner { return &Runner{} }, Program: "llama-bench", Keys: keys(), Tuner: tuner{},
 	Listing:    func(string) runners.Listing { return runners.Steered },
 	NewScorer:  func() runners.Scorer { return &perplexity.Runner{} },
 	NewChecker: func() runners.Checker { return &perplexity.Checker{} },
@@ -37,6 +37,8 @@ var Kind = runners.Kind{
 
 // allLayers is more than any model has. Only recent builds understand -1.
 const allLayers = "999"
+
+var defaultTests = []string{"pp512", "tg128"}
 
 // Runner implements runners.Runner. It remembers what each build's flags are,
 // so it serves one run, and Plan is not safe for concurrent use.
@@ -82,7 +84,7 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	}
 	names := cell.Tests
 	if len(names) == 0 {
-		names = []string{"pp512", "tg128"}
+		names = defaultTests
 	}
 	var tests []test
 	for _, name := range names {
@@ -90,6 +92,7 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 		tests = append(tests, parsed)
 	}
 	req.decide()
+	req.fitExperts(tests)
 	req.fitLayers(tests)
 	req.spell()
 
@@ -106,7 +109,7 @@ func (r *Runner) Plan(ctx context.Context, cell runners.Cell) []runners.Launch {
 	}
 	for _, tests := range group(fitting) {
 		launch := req.launch(tests)
-		launch.Smaller = req.withFewerLayers(tests)
+		launch.Smaller = req.withLessOnGPUs(tests)
 		launches = append(launches, launch)
 	}
 	return append(launches, skipped...)
@@ -136,7 +139,7 @@ func (r *request) decide() {
 		if layers == "" || layers == "-1" {
 			given["n_gpu_layers"] = allLayers
 		}
-	case r.cell.NoGPUFound && layers != "" && layers != "0" && layers != layersThatFit:
+	case r.cell.NoGPUFound && layers != "" && layers != "0" && layers != whatFits:
 		r.invalid = fmt.Sprintf(`n_gpu_layers is %s, but there is no GPU and it runs on the CPU; to measure the CPU, set "devices: cpu"`, layers)
 	default:
 		if given["n_gpu_layers"] = "0"; layers != "" && layers != "0" && !r.cell.NoGPUFound {

@@ -16,8 +16,8 @@ import (
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
-// layersThatFit is the value of n_gpu_layers that asks for the most layers that fit.
-const layersThatFit = "fit"
+// whatFits is the value of n_gpu_layers and of n_cpu_moe that puts as much on the GPUs as fits.
+const whatFits = "fit"
 
 // leastCompute is the share of an estimated compute buffer that is sure to be
 // needed. A cell is skipped only if it cannot fit even so.
@@ -32,7 +32,7 @@ func (r *request) unestimated() string {
 	if r.cell.Memory.Model == nil {
 		return cmp.Or(r.cell.Memory.Unknown, "the model is not known")
 	}
-	moving := []string{"n_cpu_moe", "tensor_buft_overrides", "fit_target", "fit_min_ctx", "embeddings"}
+	moving := []string{"tensor_buft_overrides", "fit_target", "fit_min_ctx", "embeddings"}
 	if len(r.cell.GPUs) > 1 {
 		moving = append(moving, "split_mode")
 	}
@@ -47,14 +47,28 @@ func (r *request) unestimated() string {
 	return ""
 }
 
-// estimate is for the longest of the tests: llama-bench makes a context for each in turn.
-func (r *request) estimate(tests []test, layers int, free []int64, flash bool) (fit.Estimate, error) {
-	settings := fit.Settings{TypeK: r.setting("type_k"), TypeV: r.setting("type_v"), FlashAttention: flash, NoKVOffload: r.setting("no_kv_offload") == "on"}
-	settings.UBatch = r.ubatch()
+// unfittable says why nothing can be fitted to the cell's GPUs, if it cannot.
+func (r *request) unfittable() string {
+	if why := r.unestimated(); why != "" || r.cell.Memory.Free(false) != nil {
+		return why
+	}
+	return "the GPU does not report its free memory"
+}
+
+// fitSettings are for the longest of the tests: llama-bench makes a context for each in turn.
+func (r *request) fitSettings(tests []test, flash bool) fit.Settings {
+	settings := fit.Settings{
+		Context: r.cell.Memory.Context, UBatch: r.ubatch(), CPUMoE: r.number("n_cpu_moe"), FlashAttention: flash,
+		TypeK: r.setting("type_k"), TypeV: r.setting("type_v"), NoKVOffload: r.setting("no_kv_offload") == "on",
+	}
 	for _, t := range tests {
 		settings.Context = max(settings.Context, t.Prompt+t.Generated+t.Depth)
 	}
-	return r.cell.Memory.Model.Estimate(settings, layers, r.shares(free))
+	return settings
+}
+
+func (r *request) estimate(tests []test, layers int, free []int64, flash bool) (fit.Estimate, error) {
+	return r.cell.Memory.Model.Estimate(r.fitSettings(tests, flash), layers, r.shares(free))
 }
 
 // shares says how the layers are spread over the GPUs. Without a tensor_split,
@@ -78,31 +92,63 @@ func (r *request) shares(free []int64) []int64 {
 	return slices.Repeat([]int64{1}, len(shares))
 }
 
-func (r *request) ubatch() int {
-	batch, _ := strconv.Atoi(r.setting("n_batch"))
-	ubatch, _ := strconv.Atoi(r.setting("n_ubatch"))
-	return min(batch, ubatch)
+// number is 0 for a "fit" that is not resolved.
+func (r *request) number(key string) int {
+	n, _ := strconv.Atoi(r.setting(key))
+	return n
 }
 
-func (r *request) layers() int {
-	layers, _ := strconv.Atoi(r.asked["n_gpu_layers"]) // 0 while "fit" is not resolved
-	return layers
+func (r *request) ubatch() int { return min(r.number("n_batch"), r.number("n_ubatch")) }
+
+func (r *request) layers() int { return r.number("n_gpu_layers") }
+
+// fitExperts resolves "n_cpu_moe: fit" to the fewest layers whose experts have to stay
+// on the host. Where the layers are fitted too, the experts go first.
+func (r *request) fitExperts(tests []test) {
+	if r.cell.Settings["n_cpu_moe"] != whatFits {
+		return
+	}
+	r.observed[receipts.ObservedExpertsFitted], r.asked["n_cpu_moe"] = true, "0"
+	if len(r.cell.GPUs) == 0 {
+		return
+	}
+	if why := r.unfittable(); why != "" {
+		r.fault = "n_cpu_moe cannot be fitted, so give it a number: " + why
+		return
+	}
+	model, layers := r.cell.Memory.Model, r.layers()
+	if r.asked["n_gpu_layers"] == whatFits {
+		layers = model.TotalLayers()
+	}
+	fewest := func(free []int64) (int, error) {
+		// A test that fits in no way is skipped, and should not slow the others.
+		least := *r
+		least.asked = r.asked.With(receipts.Conditions{"n_cpu_moe": strconv.Itoa(model.ExpertLayers())})
+		fitting := slices.DeleteFunc(slices.Clone(tests), func(t test) bool { return least.shortage(t, r.layers(), free) != "" })
+		if len(fitting) == 0 {
+			return model.ExpertLayers(), nil
+		}
+		return model.FewestCPUMoE(r.fitSettings(fitting, r.setting("flash_attn") == "on"), layers, r.shares(free), free, r.cell.Memory.Headroom)
+	}
+	moved, err := fewest(r.cell.Memory.Free(false))
+	if err == nil && moved > 0 {
+		moved, err = fewest(r.cell.Memory.Free(true))
+	}
+	if r.asked["n_cpu_moe"] = strconv.Itoa(moved); err != nil {
+		r.fault = "n_cpu_moe cannot be fitted, so give it a number: " + err.Error()
+	}
 }
 
 // fitLayers resolves "n_gpu_layers: fit" to the most layers with which each of
 // the tests fits, leaving aside those that fit with none.
 func (r *request) fitLayers(tests []test) {
-	if r.cell.Settings["n_gpu_layers"] != layersThatFit {
+	if r.cell.Settings["n_gpu_layers"] != whatFits {
 		return
 	}
 	if r.observed[receipts.ObservedFitted] = true; len(r.cell.GPUs) == 0 {
 		return
 	}
-	why := r.unestimated()
-	if why == "" && r.cell.Memory.Free(false) == nil {
-		why = "the GPU does not report its free memory"
-	}
-	layers := 0
+	why, layers := r.unfittable(), 0
 	if why == "" {
 		var err error
 		if layers, err = r.mostLayers(tests, r.cell.Memory.Free(false)); err == nil && layers < r.cell.Memory.Model.TotalLayers() {
@@ -119,23 +165,32 @@ func (r *request) fitLayers(tests []test) {
 	r.asked["n_gpu_layers"] = strconv.Itoa(layers)
 }
 
-// withFewerLayers returns the launches that leave out 1, 2, 4 and so on of the
-// fitted layers. No header tells what the driver and its scratch memory take.
-func (r *request) withFewerLayers(tests []test) (smaller []runners.Launch) {
-	if r.observed[receipts.ObservedFitted] != true || len(r.cell.GPUs) == 0 || r.fault != "" {
+// withLessOnGPUs returns the launches that leave 1, 2, 4 and so on more of what was fitted on
+// the host: first experts, then layers. No header tells what the driver and its scratch memory take.
+func (r *request) withLessOnGPUs(tests []test) (smaller []runners.Launch) {
+	if len(r.cell.GPUs) == 0 || r.fault != "" {
 		return nil
 	}
-	for layers, fewer := r.layers(), 1; layers > 0; fewer *= 2 {
-		layers = max(0, r.layers()-fewer)
+	changed := receipts.Conditions{}
+	add := func(key string, value int, warning string) {
+		changed[key] = strconv.Itoa(value)
 		less := *r
-		less.asked = r.asked.With(receipts.Conditions{"n_gpu_layers": strconv.Itoa(layers)})
-		less.arguments = slices.Clone(r.arguments)
-		flag, _ := r.flags.spelling([]string{"-ngl", "--n-gpu-layers"})
-		if at := slices.Index(less.arguments, flag); at >= 0 {
-			less.arguments[at+1] = strconv.Itoa(layers)
-		}
-		less.warnings = append(slices.Clip(r.warnings), `the fitted layers ran out of memory, so it has fewer; to save those tries, raise the sweep's "headroom"`)
+		less.asked, less.arguments = r.asked.With(changed), nil
+		less.warnings = append(slices.Clip(r.warnings), warning+`; to save those tries, raise the sweep's "headroom"`)
+		less.spell()
 		smaller = append(smaller, less.launch(tests))
+	}
+	if first := r.number("n_cpu_moe"); r.observed[receipts.ObservedExpertsFitted] == true && r.layers() > 0 {
+		for moved, more, most := first, 1, r.cell.Memory.Model.ExpertLayers(); moved < most; more *= 2 {
+			moved = min(most, first+more)
+			add("n_cpu_moe", moved, "the fitted experts ran out of memory, so more are on the CPU")
+		}
+	}
+	if r.observed[receipts.ObservedFitted] == true {
+		for layers, fewer := r.layers(), 1; layers > 0; fewer *= 2 {
+			layers = max(0, r.layers()-fewer)
+			add("n_gpu_layers", layers, "the fitted layers ran out of memory, so it has fewer")
+		}
 	}
 	return smaller
 }
@@ -169,7 +224,12 @@ func (r *request) shortage(t test, layers int, free []int64) string {
 	}
 	const advice = "; use a smaller quant, test or n_ubatch"
 	for i, need := range estimate.GPUs[:min(len(free), len(estimate.GPUs))] {
-		if need.Weights+need.Context+int64(leastCompute*float64(need.Compute)) <= free[i] {
+		least := need.Weights + need.Context + int64(leastCompute*float64(need.Compute))
+		// Settings for a context that no launch tries have to be safe, and not just possible.
+		if r.cell.Memory.Context > 0 && layers > 0 && need.Total() > 0 {
+			least = need.Total() + r.cell.Memory.Headroom
+		}
+		if least <= free[i] {
 			continue
 		}
 		reason := fmt.Sprintf("it cannot fit: it needs about %s of a GPU (weights %s, context %s, compute %s), which has %s free%s",
@@ -196,7 +256,9 @@ func (r *request) observations(tests []test) map[string]any {
 		return observed
 	}
 	free := r.cell.Memory.Free(false)
-	if estimate, err := r.estimate(tests, r.layers(), free, r.setting("flash_attn") == "on"); err == nil {
+	launched := *r
+	launched.cell.Memory.Context = 0
+	if estimate, err := launched.estimate(tests, r.layers(), free, r.setting("flash_attn") == "on"); err == nil {
 		maps.Copy(observed, r.memoryAs("estimated", estimate.VRAM(), estimate.Host))
 		observed["total_layers"] = r.cell.Memory.Model.TotalLayers()
 	}

@@ -30,7 +30,7 @@ var settings = []setting{
 	{"n_batch", []string{"-b", "--batch-size"}, whole(1, 1<<24), true},
 	{"n_ubatch", []string{"-ub", "--ubatch-size"}, whole(1, 1<<24), true},
 	{"n_threads", []string{"-t", "--threads"}, whole(1, 512), true},
-	{"n_gpu_layers", []string{"-ngl", "--n-gpu-layers"}, gpuLayers, true},
+	{"n_gpu_layers", []string{"-ngl", "--n-gpu-layers"}, wholeOrFit(-1, "the most"), true},
 	{"flash_attn", []string{"-fa", "--flash-attn"}, oneOf("on", "off", "auto"), true},
 	{"type_k", []string{"-ctk", "--cache-type-k"}, word, true},
 	{"type_v", []string{"-ctv", "--cache-type-v"}, word, true},
@@ -38,7 +38,7 @@ var settings = []setting{
 	{"use_direct_io", []string{"-dio", "--direct-io"}, onOff, true},
 	{"load_mode", []string{"-lm", "--load-mode"}, word, true},
 	{"lazy_mode", []string{"-lzm", "--lazy-mode"}, oneOf("on", "off", "auto"), false},
-	{"n_cpu_moe", []string{"-ncmoe", "--n-cpu-moe"}, whole(0, 100_000), false},
+	{"n_cpu_moe", []string{"-ncmoe", "--n-cpu-moe"}, wholeOrFit(0, "the fewest"), false},
 	{"split_mode", []string{"-sm", "--split-mode"}, word, false},
 	{"main_gpu", []string{"-mg", "--main-gpu"}, whole(0, 127), false},
 	{"tensor_split", []string{"-ts", "--tensor-split"}, matching(`\d+(\.\d+)?(/\d+(\.\d+)?)*`, "a share for each GPU, such as 3/1"), false},
@@ -116,15 +116,17 @@ func whole(least, most int) func(string) (string, error) {
 	}
 }
 
-func gpuLayers(value string) (string, error) {
-	if strings.EqualFold(value, layersThatFit) {
-		return layersThatFit, nil
+func wholeOrFit(least int, which string) func(string) (string, error) {
+	return func(value string) (string, error) {
+		if strings.EqualFold(value, whatFits) {
+			return whatFits, nil
+		}
+		layers, err := whole(least, 100_000)(value)
+		if err != nil {
+			return "", fmt.Errorf("%w, or %s for %s that fit", err, whatFits, which)
+		}
+		return layers, nil
 	}
-	layers, err := whole(-1, 100_000)(value)
-	if err != nil {
-		return "", fmt.Errorf("%w, or %s for the most that fit", err, layersThatFit)
-	}
-	return layers, nil
 }
 
 func oneOf(choices ...string) func(string) (string, error) {

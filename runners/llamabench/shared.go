@@ -23,7 +23,7 @@ func SharedSetting(key, value string, known []string) (string, error) {
 	switch {
 	case !llama.IsShared(key):
 		return "", fmt.Errorf("unknown key %q; %s", key, suggest.Hint(key, known))
-	case strings.EqualFold(value, layersThatFit):
+	case strings.EqualFold(value, whatFits):
 		return "", fmt.Errorf(`only the llama-bench runner takes %s: fit; write the number that "benchd fit" gives`, key)
 	}
 	return (&Runner{}).Setting(key, value)

@@ -41,14 +41,18 @@ func writeSynthetic(ctx context.Context, out io.Writer, shape Shape) error {
 	}
 	random := rand.NewPCG(1, 2)
 	for _, t := range shape.tensors() {
-		if len(t.dims) == 1 {
-			for range t.dims[0] {
-				_, _ = w.Write(le.AppendUint32(w.AvailableBuffer(), math.Float32bits(1))) // Flush reports the error
+		if t.isF32() {
+			for range t.dims[0] * t.rows() {
+				value := float32(1)
+				if t.isRouter() {
+					value = float32(int8(random.Uint64())) / 4096
+				}
+				_, _ = w.Write(le.AppendUint32(w.AvailableBuffer(), math.Float32bits(value))) // Flush reports the error
 			}
 			continue
 		}
 		row := make([]byte, 2*t.dims[0])
-		for range t.dims[1] {
+		for range t.rows() {
 			// Four halves at once: any sign and mantissa, and a magnitude from 1/512 to 1/32.
 			for i := 0; i < len(row); i += 8 {
 				le.PutUint64(row[i:], random.Uint64()&0x8fff_8fff_8fff_8fff+0x1800_1800_1800_1800)
@@ -67,21 +71,18 @@ func writeSynthetic(ctx context.Context, out io.Writer, shape Shape) error {
 func (s Shape) fileSize() int64 {
 	size := len(header(s))
 	for _, t := range s.tensors() {
-		if len(t.dims) == 1 {
-			size += 4 * t.dims[0]
-		} else {
-			size += 2 * t.dims[0] * t.dims[1]
-		}
+		size += t.bytes()
 	}
 	return int64(size)
 }
 
 func header(shape Shape) []byte {
 	tokens, kinds := vocabulary(shape.Vocabulary)
-	metadata := []struct {
+	type entry struct {
 		key   string
 		value any
-	}{
+	}
+	metadata := []entry{
 		{"general.architecture", "llama"},
 		{"general.name", shape.Name},
 		{"general.file_type", fileMostlyF16},
@@ -97,6 +98,9 @@ func header(shape Shape) []byte {
 		{"llama.attention.head_count", shape.Heads},
 		{"llama.attention.head_count_kv", shape.KVHeads},
 		{"llama.attention.layer_norm_rms_epsilon", float32(1e-5)},
+	}
+	if shape.Experts > 0 {
+		metadata = append(metadata, entry{"llama.expert_count", shape.Experts}, entry{"llama.expert_used_count", shape.ExpertsUsed})
 	}
 	tensors := shape.tensors()
 	b := le.AppendUint32([]byte("GGUF"), ggufVersion)
@@ -126,16 +130,15 @@ func header(shape Shape) []byte {
 	offset := uint64(0)
 	for _, t := range tensors {
 		b = le.AppendUint32(appendString(b, t.name), uint32(len(t.dims)))
-		kind, size := uint32(tensorF16), uint64(2)
-		if len(t.dims) == 1 {
-			kind, size = tensorF32, 4
+		kind := uint32(tensorF16)
+		if t.isF32() {
+			kind = tensorF32
 		}
 		for _, dim := range t.dims {
 			b = le.AppendUint64(b, uint64(dim))
-			size *= uint64(dim)
 		}
 		b = le.AppendUint64(le.AppendUint32(b, kind), offset)
-		offset += size
+		offset += uint64(t.bytes())
 	}
 	return append(b, make([]byte, -len(b)&(ggufAlignment-1))...)
 }

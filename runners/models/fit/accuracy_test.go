@@ -59,7 +59,7 @@ func verboseLog(t testing.TB, path string, s Settings, env []string, more ...str
 	bit := map[bool]string{false: "0", true: "1"}
 	launch := exec.CommandContext(t.Context(), llamaBench(t), append([]string{
 		"-v", "-r", "0", "--no-warmup", "-t", "1", "-m", path, "-n", "0", "-p", strconv.Itoa(s.Context), "-ub", strconv.Itoa(s.UBatch),
-		"-ctk", s.TypeK, "-ctv", s.TypeV, "-fa", bit[s.FlashAttention], "-nkvo", bit[s.NoKVOffload],
+		"-ctk", s.TypeK, "-ctv", s.TypeV, "-fa", bit[s.FlashAttention], "-nkvo", bit[s.NoKVOffload], "-ncmoe", strconv.Itoa(s.CPUMoE),
 	}, more...)...)
 	launch.Env = append(os.Environ(), append([]string{"GGML_VK_VISIBLE_DEVICES="}, env...)...)
 	log, err := launch.CombinedOutput()
@@ -213,6 +213,11 @@ func TestEstimatesMatchLlamaBenchOnTwoSoftwareDevices(t *testing.T) {
 		{plain, 99, []int64{1, 1}},
 		{flash, 99, []int64{3, 1}},
 		{flash, 4, []int64{1, 2}},
+		{Settings{Context: 2048, UBatch: 256, CPUMoE: 1}, 99, []int64{1}},
+		{Settings{Context: 2048, UBatch: 16, CPUMoE: 3}, 99, []int64{1}},
+		{Settings{Context: 8192, UBatch: 512, FlashAttention: true, CPUMoE: 99}, 99, []int64{1}},
+		{Settings{Context: 2048, UBatch: 256, FlashAttention: true, CPUMoE: 4}, 4, []int64{1}},
+		{Settings{Context: 2048, UBatch: 256, FlashAttention: true, CPUMoE: 4}, 99, []int64{1, 1}},
 	}
 	// This build's BLAS would take the steps that a GPU build copies to its GPU.
 	noBLAS := filepath.Join(t.TempDir(), "noblas.so")
@@ -227,6 +232,9 @@ func TestEstimatesMatchLlamaBenchOnTwoSoftwareDevices(t *testing.T) {
 			t.Skip("the Vulkan backend has no scan for the first Mamba, and leaves it to the CPU")
 		}
 		for _, o := range offloads {
+			if o.CPUMoE > 0 && m.ExpertLayers() == 0 {
+				continue
+			}
 			estimate, err := m.Estimate(o.Settings, o.layers, o.shares)
 			if err != nil {
 				t.Fatal(err)

@@ -145,12 +145,12 @@ func (m *Model) resident(s Settings, p placement) Estimate {
 	}
 	e.Host.Weights = m.tables.bytes()
 	for i, l := range m.layers {
-		e.on(p.devices[i]).Weights += l.bytes()
+		e.addWeights(s, p, i, l)
 		e.on(p.context(s, i)).Context += m.contextBytes(s, l)
 	}
 	for i, l := range m.drafts {
 		if m.traits.loadsDraftLayers {
-			e.on(p.devices[len(m.layers)+i]).Weights += l.bytes()
+			e.addWeights(s, p, len(m.layers)+i, l)
 		}
 		e.on(p.context(s, len(m.layers)+i)).Context += m.contextBytes(s, l)
 	}

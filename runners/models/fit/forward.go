@@ -30,6 +30,7 @@ type block struct {
 	*pass
 	layer
 	device, contextDevice graph.Device
+	expertsOnHost         bool
 }
 
 func (m *Model) forward(s Settings, on placement) *graph.Graph {
@@ -53,7 +54,7 @@ func (m *Model) forward(s Settings, on placement) *graph.Graph {
 	}
 	perLayer := p.perLayerEmbeddings(x)
 	for i, l := range m.layers {
-		b := block{p, l, on.devices[i], on.context(s, m.cacheOwner(i))}
+		b := block{p, l, on.devices[i], on.context(s, m.cacheOwner(i)), i < s.CPUMoE}
 		switch last := i == len(m.layers)-1 && !m.traits.picksAtEnd; {
 		case perLayer == nil:
 			x = b.run(x, last)
@@ -94,6 +95,9 @@ func (p *pass) lookUp(table string) *graph.Tensor {
 func (b block) weight(name string) *graph.Tensor {
 	if !b.has(name) {
 		return nil
+	}
+	if b.expertsOnHost && expertTensor.MatchString(name) {
+		return graph.Weight(b.tensors[name].Bytes, graph.Host)
 	}
 	return graph.Weight(b.tensors[name].Bytes, b.device)
 }

@@ -24,6 +24,8 @@ type Settings struct {
 	NoKVOffload bool
 	// FullWindowCache gives sliding layers a cache of the whole context, as --swa-full does.
 	FullWindowCache bool
+	// CPUMoE keeps the experts of the first so many layers on the host, as --n-cpu-moe does.
+	CPUMoE int
 }
 
 // A cacheType stores blocks of so many values in so many bytes.
