@@ -11,6 +11,22 @@ type Record struct {
 	RunDetails *RunDetails `json:"run_details,omitempty"`
 	// Retractions are the receipt's, oldest first, those that were undone included.
 	Retractions []Retraction `json:"retractions,omitempty"`
+	// Origin is on a record on its way from a file to the store, and in no export.
+	Origin *Origin `json:"origin,omitempty"`
+}
+
+// An Origin is what, beside its result and its conditions, the ID of an imported
+// receipt was made from. With it the store can find the same row under other conditions.
+type Origin struct {
+	// Block stands for the table or the output that the row is part of.
+	Block string `json:"block"`
+	// Run, Label and Better are empty unless the file gave them.
+	Run    string     `json:"run,omitempty"`
+	Label  string     `json:"label,omitempty"`
+	Better Direction  `json:"better,omitempty"`
+	Tags   Conditions `json:"tags,omitempty"`
+	// RetractMisread has the record take the place of such a receipt.
+	RetractMisread bool `json:"retract_misread,omitempty"`
 }
 
 // RunDetails describe a record's run. Source and Findings are long, so only
@@ -32,7 +48,12 @@ type Retraction struct {
 const (
 	ObservedSourceFile = "source_file"
 	ObservedSourceLine = "source_line"
+	// ObservedReader is the version of the rules by which conditions were taken from the lines around it. The first release left none.
+	ObservedReader = "source_reader"
 )
+
+// CurrentReader is today's value of ObservedReader.
+const CurrentReader = "2"
 
 // ImportedRunOf returns the run that an imported receipt opens. If the receipt
 // has no date, the run is dated by its import.

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"os"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -22,11 +23,11 @@ import (
 type destination func(context.Context, iter.Seq2[receipts.Record, error]) (store.Imported, error)
 
 type importFlags struct {
-	tags           []string
-	sweep          string
-	decimal, dates string
-	dryRun         bool
-	server         serverFlag
+	tags                   []string
+	sweep                  string
+	decimal, dates         string
+	dryRun, retractMisread bool
+	server                 serverFlag
 }
 
 func (a *app) importCommand() *cobra.Command {
@@ -36,8 +37,10 @@ func (a *app) importCommand() *cobra.Command {
 		Short: "Make receipts of results in files, folders or standard input (-)",
 		Long: `Makes receipts of results that were measured elsewhere. The format is told from
 the content: llama-bench's five, also inside logs and READMEs; a shell sweep's
-folder; a table with label and tok_per_sec; llama-batched-bench, nvbench, Google
-Benchmark, Go benchmarks, and benchd's own JSON.
+folder; a table with label and tok_per_sec; comparison tables; llama-batched-bench,
+llama-sweep-bench, llama-perplexity, test-backend-ops and llama-benchy; vLLM's and
+SGLang's serving results; nvbench, Google Benchmark, Go benchmarks, hyperfine and
+pytest-benchmark; github-action-benchmark's data.js; and benchd's own JSON.
 
 What a file does not say stays unknown, unless --tag says it. A file goes in
 whole or not at all, and importing it again adds nothing.`,
@@ -57,12 +60,13 @@ whole or not at all, and importing it again adds nothing.`,
 			if err != nil {
 				return err
 			}
-			return (&importer{app: a, into: into, options: options, summary: report.Import{DryRun: flags.dryRun}}).run(cmd.Context(), paths)
+			return (&importer{app: a, into: into, options: options, summary: report.Import{DryRun: flags.dryRun, RetractMisread: flags.retractMisread}}).run(cmd.Context(), paths)
 		},
 	}
 	cmd.Flags().StringArrayVar(&flags.tags, "tag", nil, "a condition that the files do not give: `key=value`")
 	cmd.Flags().StringVar(&flags.sweep, "sweep", "", "the `name` of the sweep that the new runs belong to")
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "show what would be read, and store nothing")
+	cmd.Flags().BoolVar(&flags.retractMisread, "retract-misread", false, "replace the receipts that an earlier import made of these rows under other conditions")
 	cmd.Flags().StringVar(&flags.decimal, "decimal", "", "the decimal `mark`, for a table that does not show it: point or comma")
 	cmd.Flags().StringVar(&flags.dates, "dates", "", "the `order` of a date such as 01/02/2026, for a table that does not show it: dmy or mdy")
 	flags.server.register(cmd)
@@ -89,7 +93,7 @@ func (a *app) destination(ctx context.Context, flags importFlags) (destination, 
 }
 
 func (f importFlags) options() (formats.Options, error) {
-	options := formats.Options{Sweep: f.sweep, IsSecret: process.IsSecret}
+	options := formats.Options{Sweep: f.sweep, RetractMisread: f.retractMisread, IsSecret: process.IsSecret}
 	if err := formats.CheckSweep(f.sweep); err != nil {
 		return options, usageErrorf("--sweep: %s", err)
 	}
@@ -178,6 +182,9 @@ func (im *importer) importText(ctx context.Context, name string, reader *formats
 	if ctx.Err() != nil && err != nil {
 		return ctx.Err()
 	}
+	if counts.Misread > 0 {
+		read.Remarks = append(read.Remarks, report.Misread(name, counts.Misread, counts.Difference, lo.Ternary(im.options.RetractMisread, "", "--retract-misread")))
+	}
 	if err == nil || errors.Is(err, formats.ErrNoResults) {
 		for _, remark := range read.Remarks {
 			im.console.Notice(remark)
@@ -186,10 +193,11 @@ func (im *importer) importText(ctx context.Context, name string, reader *formats
 	switch {
 	case err == nil:
 		im.summary.Add(report.ImportedFile{
-			File: name, Outcome: report.FileRead, Formats: read.Formats, New: counts.New, Known: counts.Known, Skipped: read.Skipped, Warnings: read.Remarks,
+			File: name, Outcome: report.FileRead, Formats: read.Formats, New: counts.New, Known: counts.Known, Misread: counts.Misread,
+			Skipped: read.Skipped, Warnings: read.Remarks,
 		})
 	case inText && errors.Is(err, formats.ErrNoResults):
-		im.summary.Add(report.ImportedFile{File: name, Outcome: report.FileSkipped, Reason: fault.Message, Warnings: read.Remarks})
+		im.summary.Add(report.ImportedFile{File: name, Outcome: report.FileSkipped, Reason: fault.Message, Skipped: read.Skipped, Warnings: read.Remarks})
 	case inText:
 		im.refuse(fault)
 	case inContent:

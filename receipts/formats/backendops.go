@@ -65,6 +65,7 @@ func ParseBackendOps(output string) (ops []BackendOp) {
 
 var (
 	opBackend = pattern(`^\s*Backend \d+/\d+(?:: (\S+)| \((\S+)\))`)
+	opsStart  = pattern(`^Testing \d+ (?:devices|backends)`)
 	opName    = pattern(`^\s*([A-Z][A-Z0-9_]*)\(((?:\w+=.*?)?)\):(?:\s|$)`)
 	opTime    = pattern(`(\d{1,10})\s+runs\s+-\s+(\d{1,12}(?:\.\d+)?)\s+[uµ]s/run`)
 )
@@ -106,12 +107,27 @@ func (b *backendOps) read(text string) (op BackendOp, whole bool) {
 	return op, true
 }
 
+// pastedOps are the cases in a text that may hold several runs.
+type pastedOps struct {
+	backendOps
+	output table
+}
+
 func (s *scanner) readBackendOp(l line) bool {
 	op, whole := s.ops.read(l.text)
-	if whole && op.Supported {
-		r := result{format: formatBackendOps, line: l.number}
+	o := &s.ops.output
+	if strings.HasPrefix(l.text, "Testing ") && opsStart().MatchString(l.text) || strings.Contains(l.text, "Backend 1/") && o.rows > 0 {
+		*o = table{place: s.doc.open(otherProgram)}
+		return true
+	}
+	switch {
+	case whole && op.Supported:
+		o.place, o.rows = s.doc.within(o.place, otherProgram, o.repeats([]string{op.Backend, op.Op, op.Parameters})), o.rows+1
+		r := result{format: formatBackendOps, line: l.number, place: o.place}
 		r.Receipt = op.Receipt()
 		s.emit(r)
+	case whole:
+		s.passOver(l.number, "the backend does not support %s", op.Op)
 	}
 	return whole
 }

@@ -2,6 +2,7 @@ package formats
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"strconv"
 	"strings"
@@ -24,7 +25,8 @@ type batchedOutput struct {
 }
 
 func (s *scanner) readBatchedSettings(text string) {
-	s.batched.settings = llamaRow{}
+	s.batched.settings = llamaRow{"model_filename": s.doc.log.model}
+	s.doc.log.model = ""
 	for _, parts := range batchedSetting().FindAllStringSubmatch(text, mostConditions) {
 		s.batched.settings[keyOf(parts[1])] = parts[2]
 	}
@@ -34,8 +36,8 @@ func (s *scanner) isBatched(t *table) bool {
 	if !t.has("pp", "tg", "s_pp_t_s", "s_tg_t_s") {
 		return false
 	}
-	t.row = s.readBatchedCells
-	s.suspect(t.line, "llama-batched-bench or llama-sweep-bench printed its header and no rows, as when it fails before its first test")
+	t.row, t.program = s.readBatchedCells, batchedProgram
+	s.hint, s.hintLine = "llama-batched-bench or llama-sweep-bench printed its header and no rows, as when it fails before its first test", t.line
 	return true
 }
 
@@ -49,17 +51,27 @@ func (s *scanner) readBatchedCells(t *table, cells []string, l line) bool {
 		return true
 	}
 	b := &s.batched
+	before := t.place
+	t.place = s.doc.within(t.place, batchedProgram, t.repeats(cells[:3]))
 	if t.rows++; t.rows == 1 {
-		b.ofTable, b.settings, b.block = b.settings, nil, strings.Join(cells, " ")
+		b.block = strings.Join(cells, " ")
+	}
+	if t.rows == 1 || t.place != before {
+		if t.rows == 1 || b.settings != nil {
+			b.ofTable, b.settings = b.settings, nil
+		}
+		t.place.captions = append(t.place.captions, s.doc.log.captions()...)
+		s.doc.log.spend(s.doc.log)
 	}
 	row := llamaRow{}
+	maps.Copy(row, t.place.settings())
 	for key, value := range b.ofTable {
-		row[key] = value
+		row[key] = cmp.Or(value, row[key])
 	}
 	for _, f := range t.fields(cells) {
 		row[cmp.Or(batchedNames[f.name], f.name)] = f.text
 	}
-	s.readBatchedRow(row, result{line: l.number, block: b.block, section: t.section})
+	s.readBatchedRow(row, result{line: l.number, block: b.block, place: t.place})
 	return true
 }
 
@@ -85,6 +97,9 @@ func (s *scanner) readBatchedRow(row llamaRow, place result) {
 		conditions["runner"] = "llama-sweep-bench"
 		conditions.Set("kv_len", cells)
 	}
+	model, quant := s.models.split(row.take("model_filename"))
+	conditions.Set("model", model)
+	conditions.Set("quant", quant)
 	rates := map[string]string{"pp": row.take("speed_pp"), "tg": row.take("speed_tg")}
 	total, hasTotal := printedNumber(row.take("speed"))
 	for _, name := range []string{"t_pp", "t_tg", "t", ""} {

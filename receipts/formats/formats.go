@@ -43,6 +43,8 @@ type Options struct {
 	Decimal byte
 	// Dates is for a table whose dates do not show whether the day comes first.
 	Dates DateOrder
+	// RetractMisread asks the store to replace the receipts that it has of these very rows under other conditions.
+	RetractMisread bool
 	// IsSecret picks the variables of an environment.txt that must not be stored.
 	IsSecret func(name, value string) bool
 }
@@ -108,7 +110,7 @@ func (r *Reader) Records() iter.Seq2[receipts.Record, error] {
 	return func(yield func(receipts.Record, error) bool) {
 		s := newScanner(r.options, &r.summary)
 		sealer := newSealer(s, r.launch)
-		s.deliver = func(found result) error {
+		sections := newSectioner(s, func(found result) error {
 			record, err := sealer.seal(found)
 			if err != nil {
 				return s.errorAt(found.line, "%s", err)
@@ -120,9 +122,12 @@ func (r *Reader) Records() iter.Seq2[receipts.Record, error] {
 				return errStopped
 			}
 			return nil
-		}
+		})
+		s.deliver = sections.add
 		r.launch.before(s)
-		s.scan(r.text)
+		if s.scan(r.text); s.err == nil {
+			s.err = sections.flush()
+		}
 		r.launch.after(s)
 		if s.err == nil && r.summary.Read == 0 {
 			s.err = s.noResults()

@@ -63,6 +63,15 @@ func FuzzHyperfine(f *testing.F) { fuzz(f, hyperfineJSON) }
 func FuzzPytest(f *testing.F)    { fuzz(f, pytestJSON) }
 func FuzzHistory(f *testing.F)   { fuzz(f, "window.BENCHMARK_DATA = "+historyJSON, historyJSON) }
 func FuzzServing(f *testing.F)   { fuzz(f, vllmJSON, sglangJSON) }
+func FuzzServingText(f *testing.F) {
+	fuzz(f, "vllm bench serve --model a --num-prompts 9\n"+servingText)
+}
+func FuzzBenchy(f *testing.F)     { fuzz(f, benchyTable, benchyJSON) }
+func FuzzPerplexity(f *testing.F) { fuzz(f, divergenceLog, "Final estimate: PPL = 7.1 +/- 0.05\n") }
+func FuzzComparison(f *testing.F) { fuzz(f, comparedBuilds, testsAsColumns, ownComment) }
+func FuzzDocument(f *testing.F) {
+	fuzz(f, "build: abc1234 (7)\n`llama-bench -hf a/b:Q4_0 -t $(nproc | cat)`\n## a\n<details><summary>b</summary>\n"+llamaMarkdown+"</details>\n===\nc\n===\n"+llamaMarkdown+goText)
+}
 func FuzzGo(f *testing.F) {
 	fuzz(f, goText, "Unit x better=lower\n--- FAIL: BenchmarkB\n", `{"Action":"output","Output":"BenchmarkA 1 3 ns/op\n"}`)
 }

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -21,6 +23,13 @@ type goOutput struct {
 	name string
 	// event is the part of a line that go test -json has given so far.
 	event string
+
+	// output is open from go test's first line to its last, and all else between them is the benchmarks' own.
+	output table
+	isOpen bool
+	fences int
+	// section is the innermost one where the machine was last named, and used the last such that had results.
+	section, used caption
 
 	opening []string
 	waiting []result
@@ -58,6 +67,7 @@ func (s *scanner) readGo(l line) bool {
 	case g.name != "" && first[0] >= '0' && first[0] <= '9' && strings.Contains(text, "/op"):
 		return s.readGoFigures(strings.Fields(text), l)
 	case strings.HasPrefix(first, "--- FAIL: Benchmark"):
+		s.placeGo(first)
 		r := g.result(goFailure().FindStringSubmatch(text)[1], "ns/op", l.number)
 		r.Status, r.Reason, g.name = receipts.Failed, "the benchmark failed", ""
 		s.addGoResults(first, r)
@@ -66,14 +76,47 @@ func (s *scanner) readGo(l line) bool {
 		g.readUnit(strings.Fields(text)[1:])
 	case text == "PASS" || text == "FAIL" || strings.HasPrefix(text, "ok  "):
 		s.flushGo()
-		g.name, g.block = "", ""
+		g.name, g.block, g.isOpen, g.output = "", "", false, table{}
+	case strings.HasPrefix(text, "goarch: ") && strings.HasPrefix(s.doc.previous.text, "goos: "):
+		// go test begins so, and names the CPU only where it knows it.
+		delete(g.config, "cpu")
+		g.isOpen, g.output = true, table{place: s.goPlace(nil, false)}
+		fallthrough
 	case strings.HasPrefix(text, "goos: "), strings.HasPrefix(text, "pkg: "):
 		g.name = ""
 		fallthrough
 	case g.name == "" && strings.Contains(text, ":") && len(text) < longestCondition:
-		g.readConfig(text)
+		if g.readConfig(text); strings.HasPrefix(text, "cpu: ") || strings.HasPrefix(text, "goarch: ") {
+			g.section = lo.LastOrEmpty(s.doc.sections)
+		}
 	}
 	return false
+}
+
+// goPlace returns the place of a line of results. Configuration is in its conditions, and is no caption.
+func (s *scanner) goPlace(current *place, repeats bool) *place {
+	s.doc.fresh = slices.DeleteFunc(s.doc.fresh, func(c caption) bool {
+		return !c.isTitle() && strings.Contains(c.text, ": ") && goConfig().MatchString(c.text)
+	})
+	return s.doc.within(current, otherProgram, repeats)
+}
+
+// placeGo gives the line that comes next its place. A machine that was named in another section is not this one's.
+func (s *scanner) placeGo(name string) {
+	g := &s.goBench
+	repeats := g.output.repeats([]string{name})
+	g.output.place = s.goPlace(g.output.place, repeats && (!g.isOpen || g.fences != s.doc.fences))
+	g.fences = s.doc.fences
+	// The compiler's "# example.com/pkg" only looks like a heading.
+	if section := lo.LastOrEmpty(s.doc.sections); g.section.text != "" && !slices.Contains(s.doc.sections, g.section) && g.used == g.section && !section.namesBuild() &&
+		!strings.Contains(section.text, "/") {
+		for _, key := range []string{"cpu", "goos", "goarch"} {
+			delete(g.config, key)
+		}
+	}
+	if slices.Contains(s.doc.sections, g.section) {
+		g.used = g.section
+	}
 }
 
 func (g *goOutput) readConfig(text string) {
@@ -111,6 +154,7 @@ func (s *scanner) readGoFigures(words []string, l line) bool {
 	if err != nil {
 		return false
 	}
+	s.placeGo(g.name)
 	var results []result
 	for i := 1; i < len(words); i += 2 {
 		value, err := strconv.ParseFloat(words[i], 64)
@@ -135,7 +179,7 @@ func (s *scanner) readGoFigures(words []string, l line) bool {
 }
 
 func (g *goOutput) result(name, unit string, line int) result {
-	r := result{format: formatGo, line: line}
+	r := result{format: formatGo, line: line, place: g.output.place}
 	r.Metric, r.Better, r.Conditions = unit, g.better[unit], receipts.Conditions{"runner": "go"}
 	if unit == "ns/op" || goCost().MatchString(unit) && !goRate().MatchString(unit) {
 		r.Better = cmp.Or(r.Better, receipts.Lower)

@@ -73,9 +73,9 @@ func (s *scanner) isHandKept(t *table) bool {
 }
 
 type handRow struct {
-	fields  []field
-	line    int
-	section string
+	fields []field
+	line   int
+	place  *place
 }
 
 // handRows wait until the file has shown how it writes numbers and dates.
@@ -164,7 +164,7 @@ func (s *scanner) readHandCells(t *table, cells []string, l line) bool {
 			fields[i].text = markdownEscape().ReplaceAllString(fields[i].text, "$1")
 		}
 	}
-	s.addHandRow(handRow{fields, l.number, t.section})
+	s.addHandRow(handRow{fields, l.number, t.place})
 	return true
 }
 
@@ -286,7 +286,7 @@ func (s *scanner) readHandRow(row handRow, decimal byte, order DateOrder) {
 	if has(receipts.TokensPerSecond) {
 		valueColumn = receipts.TokensPerSecond
 	}
-	r := result{format: formatHandKept, line: row.line, section: row.section}
+	r := result{format: formatHandKept, line: row.line, place: row.place}
 	r.Conditions = receipts.Conditions{}
 	for _, f := range row.fields {
 		if own {

@@ -17,11 +17,14 @@ type format struct {
 func allFormats() []format {
 	return []format{
 		{object: (*scanner).readLlamaObject, header: (*scanner).isLlamaCSV},
-		{header: (*scanner).isComparison},
-		{header: (*scanner).isPrinted, end: func(s *scanner) { s.flushPrinted(nil) }},
+		{object: (*scanner).readBenchyObject, header: (*scanner).isBenchy, line: (*scanner).readBenchyFooter},
+		{header: (*scanner).isPrinted, line: (*scanner).readHeaderless, end: func(s *scanner) { s.endPrinted(false) }},
 		{object: (*scanner).readBatchedObject, header: (*scanner).isBatched},
 		{header: (*scanner).isHandKept, end: (*scanner).flushHand},
-		{object: (*scanner).readServingObject},
+		{header: (*scanner).isComment, end: (*scanner).flushComment},
+		{header: (*scanner).isComparison},
+		{object: (*scanner).readServingObject, line: (*scanner).readServingText},
+		{line: (*scanner).readLoss, end: (*scanner).endLoss},
 		{object: (*scanner).readNVBench},
 		{object: (*scanner).readGoogle},
 		{object: (*scanner).readHyperfine},

@@ -1,28 +1,47 @@
 package formats
 
 import (
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/benchd-dev/benchd/receipts"
+	"github.com/samber/lo"
 )
 
-// A llamaLog is what the lines above a table say about its launch.
+// A llamaLog is what llama.cpp's log says about a launch.
 type llamaLog struct {
-	// settings come from a command line, and count only if commands is 1.
-	settings llamaRow
-	commands int
+	// gpus are those of the last backend that started, and devices those of all, under names such as Vulkan0.
 	gpus     []string
+	devices  map[string]string
 	gpuFault string
-	// commandsSeen and startsSeen count through the whole text.
-	commandsSeen, startsSeen int
+	// features are what Vulkan says of its devices, which a driver or a variable changes.
+	features []caption
+	// model is the file that was loaded, and build the line that names the build.
+	model, build string
+	// failure is llama-bench's last error.
+	failure     string
+	failureLine int
+	// starts counts the backends' starts through the whole text.
+	starts int
 }
 
 // spend forgets what a finished table has used, and keeps what has come since for the next.
 func (l *llamaLog) spend(used llamaLog) {
-	if l.commands = l.commandsSeen - used.commandsSeen; l.startsSeen == used.startsSeen {
-		l.gpus, l.gpuFault = nil, ""
+	if l.starts == used.starts {
+		l.gpus, l.devices, l.features, l.gpuFault, l.build = nil, nil, nil, "", ""
 	}
+}
+
+// captions are for output whose conditions do not name its machine or build.
+func (l *llamaLog) captions() (captions []caption) {
+	if len(l.gpus) > 0 {
+		captions = append(captions, newCaption(strings.Join(l.gpus, "+"), loggedDevice))
+	}
+	if l.build != "" {
+		captions = append(captions, newCaption(l.build, loggedBuild))
+	}
+	return captions
 }
 
 // mostGPUs bounds the devices that a log may list.
@@ -31,97 +50,76 @@ const mostGPUs = 64
 var (
 	backendStart = pattern(`(?i)^\s*ggml_(?:cuda_init|init_cublas|vulkan): found \d+ `)
 	backendFault = pattern(`failed to initialize (?:CUDA|ROCm|HIP|MUSA): .+|ggml_vulkan: No devices found`)
-	listedGPU    = pattern(`^\s*(?:Device \d+: (.+?), (?:compute capability|gfx)|ggml_vulkan: \d+ = (.+?)(?: \([^()]*\))? \| uma)`)
-	benchCommand = pattern(`(?i)(?:llama-bench|llama-batched-bench|\$\{?\w*bench\w*\}?)(?:\.exe)?["']?\s+-`)
-	lossLog      = pattern(`Final estimate: PPL|Mean +KLD:`)
-	speedSwitch  = pattern(`\b((?:GGML|OMP|ROCBLAS|HSA|RADV)_\w+|AMD_VULKAN_ICD|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES)=["']?([\w,./-]+)`)
+	listedGPU    = pattern(`^\s*(?:Device (\d+): (.+?), (?:compute capability|gfx)|ggml_vulkan: (\d+) = (.+?)(?: \([^()]*\))? \| uma)`)
+	loadedModel  = pattern(`loaded meta data with .* tensors from (.+?) \(version`)
+	startupBuild = pattern(`\bbuild(?::| =) \d+ \(([0-9a-f]{6,})\)`)
+	loadFailure  = pattern(`^\s*(?:main|llama_bench): error: failed to .* model '`)
+	deviceName   = pattern(`^([a-z]+)(\d{1,2})$`)
 )
 
-// readLog takes from a line what it says about the results near it.
-func (s *scanner) readLog(l line) bool {
+// readProse takes from a line that holds no result what it says about the results near it.
+func (s *scanner) readProse(l line) {
 	const longest = 16 << 10
-	text := l.text
-	if len(text) > longest {
-		return false
+	if len(l.text) <= longest && !s.readBuildLine(l) && !s.readLog(l) && !s.readCommand(l) {
+		s.doc.read(l)
 	}
+}
+
+func (s *scanner) readLog(l line) bool {
+	text, log := l.text, &s.doc.log
 	switch has := func(word string) bool { return strings.Contains(text, word) }; {
-	case has("build: "):
-		if footer := buildFooter().FindStringSubmatch(text); footer != nil {
-			s.flushPrinted(footer)
-		}
 	case has("n_kv_max = "):
 		s.readBatchedSettings(text)
 	case has("ggml_") && backendStart().MatchString(text):
-		s.log.gpus, s.log.gpuFault = nil, ""
-		s.log.startsSeen++
+		log.gpus, log.gpuFault, log.features = nil, "", nil
+		log.starts++
+		s.doc.breaks++
 	case (has("failed to") || has("No devices")) && backendFault().MatchString(text):
-		s.log.gpus, s.log.gpuFault = nil, strings.TrimSpace(backendFault().FindString(text))
-		s.log.startsSeen++
+		log.gpus, log.gpuFault = nil, strings.TrimSpace(backendFault().FindString(text))
+		log.starts++
 	case (has("Device ") || has("ggml_vulkan")) && listedGPU().MatchString(text):
-		if parts := listedGPU().FindStringSubmatch(text); len(s.log.gpus) < mostGPUs {
-			s.log.gpus = append(slices.Clip(s.log.gpus), parts[1]+parts[2])
+		if parts := listedGPU().FindStringSubmatch(text); len(log.gpus) < mostGPUs && len(log.devices) < 2*mostGPUs {
+			name := "cuda" + parts[1]
+			if parts[3] != "" {
+				name = "vulkan" + parts[3]
+				for _, feature := range lo.Subset(strings.Split(text, "|"), 1, mostCaptions) {
+					log.features = append(slices.Clip(log.features), newCaption(feature, loggedBuild))
+				}
+			}
+			log.gpus = append(slices.Clip(log.gpus), parts[2]+parts[4])
+			log.devices = maps.Collect(maps.All(log.devices)) // a table may hold the last map
+			log.devices[name] = parts[2] + parts[4]
 		}
-	case (has("bench") || has("BENCH")) && benchCommand().MatchString(text):
-		s.readCommand(l)
-	case (has("PPL") || has("KLD")) && lossLog().MatchString(text):
-		s.hint, s.hintLine = "it is a log of llama-perplexity, which measures loss and not speed", l.number
+	case has("loaded meta data") && loadedModel().MatchString(text):
+		log.model = baseName(loadedModel().FindStringSubmatch(text)[1])
+	case has("build") && startupBuild().MatchString(text):
+		log.build = startupBuild().FindStringSubmatch(text)[1]
+	case has("error: ") && loadFailure().MatchString(text):
+		log.failure, log.failureLine = withoutSecrets(strings.TrimSpace(text)), l.number
+	default:
+		return false
 	}
 	return true
 }
 
-// toldFlags are the flags whose values a table may leave out although they are not at their defaults.
-var toldFlags = map[string]string{
-	"-m": "model_filename", "--model": "model_filename", "-ot": "tensor_buft_overrides", "--override-tensor": "tensor_buft_overrides",
-	"-ngl": "n_gpu_layers", "--n-gpu-layers": "n_gpu_layers", "-t": "n_threads", "--threads": "n_threads",
-	"--numa": "numa", "-ncmoe": "n_cpu_moe", "--n-cpu-moe": "n_cpu_moe",
-}
-
-var (
-	shellWord = pattern(`"([^"]*)"|'([^']*)'|([^\s` + "`" + `]+)`)
-	// A list, a range, a variable or a placeholder is no single value.
-	severalValues = pattern(`[,${}<>%…]|\.\.\.|^\d+-\d`)
-)
-
-func (s *scanner) readCommand(l line) {
-	text := l.text
-	for range 50 {
-		trimmed := strings.TrimSpace(text)
-		if !strings.HasSuffix(trimmed, `\`) && !strings.HasSuffix(trimmed, " `") && !strings.HasSuffix(trimmed, " ^") {
-			break
+// chosen returns the GPUs that -dev picks, such as "Vulkan0/Vulkan1", of those that a row or else
+// the log lists. It returns none unless it knows them all.
+func (l *llamaLog) chosen(devices, backends string, listed []string) (gpus []string) {
+	for device := range strings.SplitSeq(strings.ToLower(devices), "/") {
+		parts := deviceName().FindStringSubmatch(strings.TrimSpace(device))
+		if parts == nil {
+			return nil
 		}
-		next, _ := s.lines.next()
-		text = trimmed[:len(trimmed)-1] + " " + next.text
-	}
-	at := benchCommand().FindStringIndex(text)
-	if at == nil || strings.Contains(text[at[0]:at[1]], "batched") {
-		return
-	}
-	values := map[string][]string{}
-	words := shellWord().FindAllStringSubmatch(text[at[1]-1:], -1)
-	for i := 0; i+1 < len(words) && !slices.Contains([]string{"|", "&&", ";", ">", "2>&1"}, words[i][0]); i++ {
-		if key, next := toldFlags[words[i][0]], words[i+1]; key != "" {
-			values[key] = append(values[key], next[1]+next[2]+next[3])
-		}
-	}
-	settings := llamaRow{}
-	for key, given := range values {
-		value := strings.Join(given, ";")
-		if key == "model_filename" {
-			value = baseName(value)
-		}
+		index, _ := strconv.Atoi(parts[2]) // the pattern admits only numbers
+		logged := l.devices[strings.NewReplacer("rocm", "cuda", "musa", "cuda").Replace(parts[0])]
 		switch {
-		case severalValues().MatchString(value), len(given) > 1 && key != "tensor_buft_overrides":
-		case key == "model_filename" && strings.ContainsAny(value, "*?"):
+		case index < len(listed) && len(gpuBackend().FindAllString(backends, 2)) == 1:
+			gpus = append(gpus, listed[index])
+		case logged != "":
+			gpus = append(gpus, logged)
 		default:
-			settings[key] = value
+			return nil
 		}
 	}
-	for _, variable := range speedSwitch().FindAllStringSubmatch(text[:at[0]], -1) {
-		if key := receipts.EnvPrefix + keyOf(variable[1]); len(variable[2]) <= longestName && !mayBeSecret(key, variable[2]) {
-			settings[key] = variable[2]
-		}
-	}
-	s.log.settings = settings
-	s.log.commands++
-	s.log.commandsSeen++
+	return gpus
 }

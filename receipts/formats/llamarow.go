@@ -73,7 +73,7 @@ func (s *scanner) readLlamaObject(n node) bool {
 		}
 	}
 	delete(row, "")
-	if r, ok := s.llamaResult(row, s.log, formatLlamaJSON, n.line()); ok {
+	if r, ok := s.llamaResult(row, s.doc.log, formatLlamaJSON, n.line()); ok {
 		r.Samples = samples
 		// The rest of a launch that is still warming up stays within a few percent.
 		if len(samples) > 2 && samples[0] < 0.75*slices.Min(samples[1:]) {
@@ -126,7 +126,7 @@ func (s *scanner) readLlamaCells(t *table, cells []string, l line) bool {
 				row[long] = row.take(name)
 			}
 		}
-		if r, ok := s.llamaResult(row, s.log, formatLlamaCSV, l.number); ok {
+		if r, ok := s.llamaResult(row, s.doc.log, formatLlamaCSV, l.number); ok {
 			s.emit(r)
 		}
 	}
@@ -141,6 +141,9 @@ func (s *scanner) llamaResult(row llamaRow, log llamaLog, format string, line in
 	if err := r.readMeasurement(row, s.options.Dates); err != nil {
 		s.fail(line, "%s", err)
 		return r, false
+	}
+	if format == formatLlamaCSV || format == formatLlamaJSON || format == formatLlamaSQL {
+		s.doc.commands[llamaBenchProgram].take() // it is not the next table's
 	}
 	r.readModel(row, &s.models)
 	fallback := r.readMachine(row, log)
@@ -164,7 +167,7 @@ func (s *scanner) llamaResult(row llamaRow, log llamaLog, format string, line in
 	// 99 layers is llama-bench's default, so on a build for the CPU it shows no intent.
 	if layers := r.Conditions["n_gpu_layers"]; fallback != "" {
 		r.fellBack(fallback)
-	} else if r.Conditions["gpu_count"] == "0" && layers != "" && layers != "0" {
+	} else if r.Conditions["gpu_count"] == "0" && r.Conditions["devices"] != "none" && layers != "" && layers != "0" {
 		r.Warnings = append(r.Warnings, "n_gpu_layers had no effect: the build is for the CPU alone")
 	}
 	return r, true
@@ -301,10 +304,18 @@ func (r *result) readMachine(row llamaRow, log llamaLog) (fallback string) {
 	}
 
 	forGPUs := len(gpus) == 0 && backends != "CPU" && gpuBackend().MatchString(backends)
+	listed := gpus
 	if forGPUs {
 		gpus = log.gpus
 	}
+	devices := row["devices"]
+	isPicked := len(gpus) > 0 && devices != "" && devices != "auto"
+	if r.revised = isPicked; isPicked && (len(gpus) > 1 || len(log.devices) > 1 || devices == "none") {
+		gpus, forGPUs = log.chosen(devices, backends, listed), false
+	}
 	switch {
+	case isPicked && devices == "none":
+		r.Conditions["gpu_count"] = "0"
 	case len(gpus) > 0:
 		r.Conditions["gpu"], r.Conditions["gpu_count"] = joinGPUs(gpus), strconv.Itoa(len(gpus))
 	case backends == "CPU" || backends == "BLAS":
@@ -362,6 +373,9 @@ var loadModes = map[string][2]string{"mmap": {"on", "off"}, "none": {"off", "off
 // conditions, they would make a series of every row.
 var measuredColumn = pattern(`^(?:avg|stddev|samples|p\d\d)(?:_|$)|(?:^|_)(?:peak|t_s|per_sec|per_joule|ttft|elapsed|timestamp)(?:_|$)`)
 
+// draftCount matches what forks count of their speculative decoding, as against n_draft, which they are told.
+var draftCount = pattern(`(?:^|_)(?:accepted|acceptance|rejected|drafted|drafts|(?:accept|hit)_(?:rate|ratio|pct|len|length))(?:_|$)`)
+
 func isCommonSetting(key string) bool {
 	return receipts.LlamaBenchDefault(key) != "" || key == "n_threads" || key == "n_gpu_layers" || key == "devices"
 }
@@ -390,7 +404,8 @@ func (r *result) readSettings(row llamaRow) {
 		row["use_mmap"], row["use_direct_io"] = switches[0], switches[1]
 	}
 	for key, value := range row {
-		if !isCommonSetting(key) && measuredColumn().MatchString(key) || strings.Contains(value, "±") {
+		isCount := !isCommonSetting(key) && draftCount().MatchString(key)
+		if r.revised = r.revised || isCount; isCount || !isCommonSetting(key) && measuredColumn().MatchString(key) || strings.Contains(value, "±") {
 			if number, ok := leadingNumber(value); ok {
 				r.observe(key, number)
 			}
@@ -428,4 +443,9 @@ func mayBeSecret(key, value string) bool {
 	return secretKey().MatchString(key) || secretText().MatchString(value)
 }
 
-func withoutSecrets(text string) string { return secretText().ReplaceAllString(text, "[hidden]") }
+var secretArgument = pattern(`(?i)(?:api[-_]?key|password|passwd|secret|\bbearer|--\S*token)["']?[ =:]+\S+|_KEY=\S+|\bsk-[\w-]{16,}`)
+
+// withoutSecrets is for a line of a log, of a command or of prose that is kept.
+func withoutSecrets(text string) string {
+	return secretArgument().ReplaceAllString(secretText().ReplaceAllString(text, "[hidden]"), "[hidden]")
+}

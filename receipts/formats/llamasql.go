@@ -85,7 +85,7 @@ func (s *scanner) readInserted(names []string, list string, line int) {
 		s.fail(line, "the statement has %d values for %d columns; write one row in each INSERT", len(values), len(names))
 		return
 	}
-	if r, ok := s.llamaResult(rowOf((&table{names: names}).fields(values)), s.log, formatLlamaSQL, line); ok {
+	if r, ok := s.llamaResult(rowOf((&table{names: names}).fields(values)), s.doc.log, formatLlamaSQL, line); ok {
 		s.emit(r)
 	}
 }

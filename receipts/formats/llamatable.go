@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -27,49 +29,92 @@ func isPrintedName(name string) bool {
 	return name != "t_s" && printedNames[name] != "" || receipts.LlamaBenchDefault(name) != ""
 }
 
-// isComparison is true of a table with several columns of speeds, as pull requests have.
-func (s *scanner) isComparison(t *table) bool {
-	speeds := slices.DeleteFunc(slices.Clone(t.names), func(name string) bool { return !strings.HasPrefix(name+"_", "t_s_") })
-	if !t.has("test") || t.has("label") || len(speeds) < 2 || t.has("ttfr_ms") {
-		return false
-	}
-	t.row, t.names = s.skipComparison, nil
-	return true
-}
-
+// isPrinted is true of llama-bench's own table, which has one column of speeds.
 func (s *scanner) isPrinted(t *table) bool {
-	if !t.has("t_s", "test") || t.has("label") || !slices.ContainsFunc(t.names, isPrintedName) {
+	speeds := lo.Filter(lo.Range(len(t.names)), func(i, _ int) bool { return strings.HasPrefix(t.names[i]+"_", "t_s_") })
+	// Some forks, and people, give the column another name.
+	if len(speeds) == 0 && t.has("model", "backend") {
+		speeds = lo.Filter(lo.Range(len(t.names)), func(i, _ int) bool { return tokenRate().MatchString(t.titles[i]) })
+	}
+	if len(speeds) != 1 || !t.has("test") || t.has("label") || !slices.ContainsFunc(t.names, isPrintedName) {
 		return false
 	}
-	t.row, s.sawLlamaHeader = s.readPrintedCells, true
-	return true
-}
-
-// skipComparison does not guess what sets the columns apart.
-func (s *scanner) skipComparison(_ *table, _ []string, l line) bool {
-	isRow := printedTest().MatchString(l.text)
-	if isRow {
-		s.skip(l.number, "the row compares several results; import llama-bench's own output for each side")
+	if column, isSpeed, _ := speedColumnOf(t.titles[speeds[0]]); !isSpeed || column != (speedColumn{}) {
+		return false
 	}
-	return isRow
+	t.names[speeds[0]], t.row, t.program, s.sawLlamaHeader = "t_s", s.readPrintedCells, llamaBenchProgram, true
+	return true
 }
 
 var (
 	printedTest = pattern(`(?i)(?:^|[|\t,;])[\s*]*(?:pp|tg) ?\d+[\w@+* ]*[|\t,;]`)
-	printedRow  = pattern(`\|\s*(?:pp|tg) ?\d+[\w@+* ]*\|\s*[\d.]+ ± [\d.]+\s*\|`)
+	wholeRow    = pattern(`^\s*\|[^|]+\| *[\d.]+ [MG]iB *\| *[\d.]+ [MB] *\|.*\| *(?:pp|tg) ?\d+[\w@+ ]*\| *[\d.]+ \S+ [\d.]+ *\|\s*$`)
 	// The ± comes through a Windows console in many forms, or not at all. An arrow or a dash is none of them.
 	meanAndDeviation = pattern(`^(\d{1,3}(?: \d{3})+(?:[.,]\d+)?|\d[\d.,]*)` +
 		`(?:\s*(?:\+/?-|\$?\\pm\$?|&plusmn;|[^\x00-\x7f\p{Pd}←-⇿➔-➿⟵-⟿]{1,6}\}?|\?+|\s)\s*(\d[\d.,]*|-?nan\S*|inf))?(?:\s*t/s)?(?:\s*\([^()]*\))?$`)
-	buildFooter = pattern(`^[\s|*` + "`" + `]*build: ([0-9a-f]{6,}|unknown) \((\d+)\)`)
 )
 
-// printedRows wait for the footer that names their build.
-type printedRows struct {
-	rows  []llamaRow
-	lines []int
-	// log is what was known when the table began.
-	log     llamaLog
-	section string
+// A printedRow waits for the line that names its build.
+type printedRow struct {
+	cells  llamaRow
+	format string
+	line   int
+	place  *place
+}
+
+// readHeaderless reads a row that grep has parted from its header. The columns between
+// the backend and the test vary, so they are named by their place.
+func (s *scanner) readHeaderless(l line) bool {
+	if !strings.Contains(l.text, "iB") || len(l.text) > longestCondition || !wholeRow().MatchString(l.text) {
+		return false
+	}
+	cells := splitPipes(l.text)
+	t := &table{separator: '|', closed: true, line: l.number, row: s.readPrintedCells, program: llamaBenchProgram, names: []string{"model", "size", "params", "backend"}}
+	if len(cells) < len(t.names)+2 || len(cells) > mostColumns {
+		return false
+	}
+	for i := len(t.names); i < len(cells)-2; i++ {
+		t.names = append(t.names, unnamedColumn(i))
+	}
+	t.names, t.headerless = append(t.names, "test", "t_s"), true
+	if len(cells) > 6 {
+		s.remark(l.number, "the rows have no header, so the settings are named by their place, as in %s", t.names[4])
+	}
+	s.openTable(t, l)
+	return t.row(t, cells, l)
+}
+
+// neverNone are the columns in which a blank can only mean "as above".
+var neverNone = []string{"model", "size", "params", "backend", "platform", "gpu", "cpu", "threads", "ngl", "quant", "type_k", "type_v"}
+
+// filledDown gives a row the conditions that it leaves blank, from the row above, and reports whether an
+// earlier row had the same. A blank may also mean "none", so elsewhere it is filled only in a column that
+// the first row fills, and in a row that begins with a blank or changes nothing but its test.
+func (t *table) filledDown(cells []string, test int, isCondition func(int) bool) (_ []string, repeats bool) {
+	isDitto := func(cell string) bool { return cell == "" || cell == `"` || cell == "〃" || cell == "^" }
+	conditions := func(cells []string) []string {
+		return lo.Filter(cells, func(_ string, i int) bool { return isCondition(i) })
+	}
+	if t.first == nil {
+		t.first, t.above = cells, cells
+	}
+	filled, goesOn, continues := slices.Clone(cells), true, isDitto(cells[0])
+	for i, cell := range cells {
+		switch {
+		case !isCondition(i):
+		case isDitto(cell) && slices.Contains(neverNone, t.names[i]):
+			cells[i], filled[i] = t.above[i], t.above[i]
+		case isDitto(cell) && t.first[i] != "":
+			filled[i] = t.above[i]
+		case i != test && cell != t.above[i]:
+			goesOn = false
+		}
+	}
+	if continues && t.names[0] == "model" || (goesOn || continues && t.first[0] != "") && !t.seen[strings.Join(conditions(filled), "|")] {
+		cells = filled
+	}
+	t.above = cells
+	return cells, t.repeats(conditions(cells))
 }
 
 // readPrintedCells reads a row of the Markdown table, which may have a log's lines among its rows.
@@ -80,6 +125,9 @@ func (s *scanner) readPrintedCells(t *table, cells []string, l line) bool {
 		cells = slices.Replace(cells, at, at+extra+1, strings.Join(cells[at:at+extra+1], "|"))
 	}
 	if len(cells) != len(t.names) || t.isCut(l) && l.unended {
+		if t.headerless && !l.unended {
+			return false
+		}
 		isRow := printedTest().MatchString(l.text) || l.unended && strings.HasPrefix(l.text, "|") && len(s.printed.rows) > 0
 		if isRow && len(cells) > len(t.names) {
 			s.skip(l.number, "the row has %d cells and its header %d", len(cells), len(t.names))
@@ -88,39 +136,61 @@ func (s *scanner) readPrintedCells(t *table, cells []string, l line) bool {
 		}
 		return isRow
 	}
+	if !containsDigit(t.cell(cells, "test")) || t.closed && !strings.Contains(l.text, " |") && !printedTest().MatchString(l.text) {
+		return false
+	}
+	t.rows++
+	test := slices.Index(t.names, "test")
+	cells, repeats := t.filledDown(cells, test, func(i int) bool { return i <= test && t.names[i] != "t_s" })
 	row := llamaRow{}
 	for _, f := range t.fields(cells) {
 		row[cmp.Or(printedNames[f.name], f.name)] = strings.ReplaceAll(f.text, `\_`, "_")
 	}
 	delete(row, "")
-	if !containsDigit(row["test"]) || t.closed && !strings.Contains(l.text, " |") && !printedTest().MatchString(l.text) {
-		return false
-	}
-	t.rows++
 	rate := oddSpaces.Replace(row["avg_ts"])
 	if parts := meanAndDeviation().FindStringSubmatch(rate); parts != nil {
-		row["avg_ts"], row["stddev_ts"] = withoutThousandsCommas(parts[1]), parts[2]
+		row["avg_ts"], row["stddev_ts"] = withoutThousandsCommas(parts[1]), cmp.Or(parts[2], row["stddev_ts"])
 	} else if first, _, _ := strings.Cut(rate, " "); slices.Contains([]string{"nan", "-nan", "inf"}, first) {
 		row["avg_ts"] = first
 	} else if outcomes[strings.ToLower(rate)] == "" {
 		s.skip(l.number, "t/s is %s, which is not a number", quoted(rate))
 		return true
 	}
-	if t.has("ttfr_ms") {
-		row["runner"] = "llama-benchy" // it times a server, and prints a table of the same shape
-	}
 	if params := strings.Fields(row.take("params")); len(params) == 2 {
 		row["model_n_params"] = params[0] + map[string]string{"M": "e6", "B": "e9"}[params[1]]
 	}
 
-	if len(s.printed.rows) == 0 {
-		s.printed.log, s.printed.section = s.log, t.section
+	p := &s.printed
+	if !p.begun || p.below != nil && len(p.rows) > 0 {
+		s.beginPrinted()
 	}
-	s.printed.rows, s.printed.lines = append(s.printed.rows, row), append(s.printed.lines, l.number)
-	if len(s.printed.rows) > mostPrintedRows {
+	if len(p.rows) == 0 {
+		p.log, p.below = s.doc.log, nil
+	}
+	t.place, p.breaks = s.doc.within(t.place, t.program, repeats, t.names...), s.doc.breaks
+	if len(p.rows) == 0 && t.program == llamaBenchProgram {
+		t.place = &place{slices.Concat(t.place.captions, p.log.features), t.place.command}
+	}
+	format := lo.Ternary(t.program == benchyProgram, formatBenchy, formatLlamaTable)
+	if p.rows, p.waiting = append(p.rows, printedRow{row, format, l.number, t.place}), p.waiting+1; len(p.rows) > mostPrintedRows {
 		s.fail(l.number, "a Markdown table may have %d rows; for more, have llama-bench write -o jsonl", mostPrintedRows)
 	}
 	return true
+}
+
+// readFailure makes a receipt of a launch that printed its header, an error, and no row.
+func (s *scanner) readFailure() {
+	failure := s.doc.log.failure
+	if failure == "" || s.strict || s.hasLog {
+		return
+	}
+	r := result{format: formatFailure, line: s.doc.log.failureLine, block: failure}
+	r.Status, r.Reason, r.Conditions = receipts.Failed, failure, receipts.Conditions{"runner": llamaBench}
+	if parts := failedOn().FindStringSubmatch(failure); parts != nil {
+		r.readModel(llamaRow{"model_filename": parts[1]}, &s.models)
+	}
+	r.observe("tests_unknown", true)
+	s.emit(r)
 }
 
 // withoutThousandsCommas reads 2,236 as a person meant it, since llama-bench prints two decimals.
@@ -156,32 +226,48 @@ func (s *scanner) tellSizesApart(rows []llamaRow) {
 	}
 }
 
-// flushPrinted ends a table. footer is the match of buildFooter, if it had one.
-func (s *scanner) flushPrinted(footer []string) {
-	p := s.printed
-	if s.printed = (printedRows{}); len(p.rows) == 0 {
-		return
+// addCommands gives the rows what their commands say. A command that names one model is
+// not the one that measured several, and one above several tables holds only for its own model.
+func (s *scanner) addCommands(rows []printedRow) {
+	modelOf := func(row printedRow) string { return row.cells["model_type"] + " " + row.cells["model_size"] }
+	var unnamed []llamaRow
+	for _, own := range lo.PartitionBy(rows, func(row printedRow) *command { return row.place.command }) {
+		told := own[0].place.settings()
+		if c := own[0].place.command; c != nil {
+			isLater := c.model != ""
+			c.model = cmp.Or(c.model, modelOf(own[0]))
+			if (isLater || told["model_filename"] != "") && slices.ContainsFunc(own, func(row printedRow) bool { return modelOf(row) != c.model }) {
+				told = nil
+			}
+		}
+		for _, row := range own {
+			for key, value := range told {
+				row.cells[key] = cmp.Or(row.cells[key], value)
+			}
+			if told["model_filename"] == "" {
+				unnamed = append(unnamed, row.cells)
+			}
+		}
 	}
-	// A command that names one model is not the one that measured several.
-	first := p.rows[0]
-	told := p.log.settings
-	if p.log.commands != 1 || told["model_filename"] != "" && slices.ContainsFunc(p.rows, func(row llamaRow) bool {
-		return row["model_type"] != first["model_type"] || row["model_size"] != first["model_size"]
-	}) {
-		told = nil
-	}
-	if told["model_filename"] == "" {
-		s.tellSizesApart(p.rows)
-	}
+	s.tellSizesApart(unnamed)
+}
+
+// emitPrinted reads a table's rows. build is a match of buildLine, or nil.
+func (s *scanner) emitPrinted(t printedTable, build []string) {
+	s.addCommands(t.rows)
+	run := &benchyRun{cached: slices.ContainsFunc(t.rows, func(row printedRow) bool { return strings.HasPrefix(row.cells["test"], "ctx_") })}
 	block := ""
-	for i, row := range p.rows {
-		for key, value := range told {
-			row[key] = cmp.Or(row[key], value)
+	for i, row := range t.rows {
+		var r result
+		var ok bool
+		if row.format == formatBenchy {
+			r, ok = s.benchyResult(row.cells, run, row.line)
+		} else {
+			if build != nil {
+				row.cells["build_commit"], row.cells["build_number"] = build[1], build[2]
+			}
+			r, ok = s.llamaResult(row.cells, t.log, row.format, row.line)
 		}
-		if footer != nil {
-			row["build_commit"], row["build_number"] = footer[1], footer[2]
-		}
-		r, ok := s.llamaResult(row, p.log, formatLlamaTable, p.lines[i])
 		if !ok {
 			return
 		}
@@ -191,8 +277,7 @@ func (s *scanner) flushPrinted(footer []string) {
 				block += " " + strconv.FormatFloat(deviation, 'g', -1, 64)
 			}
 		}
-		r.block, r.section = block, p.section
+		r.block, r.place = block, row.place
 		s.emit(r)
 	}
-	s.log.spend(p.log)
 }

@@ -238,7 +238,10 @@ func (s *scanner) readObject(text string, firstLine int) {
 		}
 	}
 	o := &object{Result: gjson.Parse(text), firstLine: firstLine}
-	s.readValue(o, o.Result, nil, true)
+	before := s.emitted + len(s.hand.waiting) + s.summary.Skipped + len(s.goBench.waiting)
+	if s.readValue(o, o.Result, nil, true); s.emitted+len(s.hand.waiting)+s.summary.Skipped+len(s.goBench.waiting) == before {
+		s.passOverObject(o)
+	}
 }
 
 // A field is a named cell of a row in any format.
@@ -342,7 +345,7 @@ func (s *scanner) readValue(o *object, value gjson.Result, harness []field, expe
 	members, wraps := n.members, !n.has("conditions") && wrapsLlamaBench(value.Raw)
 	switch {
 	case wraps && s.readInside(o, members, harness):
-	case expected && isReceipt(members):
+	case expected && s.isReceipt(members):
 		s.readReceipt(members, o.lineOf(value))
 	case s.readHandObject(members, harness, o.lineOf(value)):
 	case wraps || !s.readInside(o, members, harness):

@@ -17,10 +17,19 @@ import (
 
 var failures = []receipts.Status{receipts.Failed, receipts.Timeout, receipts.Skipped, receipts.Invalid}
 
-// isReceipt is false for a line of a structured log.
-func isReceipt(members []member) bool {
-	return find(members, "value").Exists() ||
-		slices.Contains(failures, receipts.Status(find(members, "status").Str)) && !find(members, receipts.TokensPerSecond).Exists()
+// isReceipt is false for a line of a structured log, and for another tool's failure.
+func (s *scanner) isReceipt(members []member) bool {
+	has := func(name string) bool { return find(members, name).Exists() }
+	if has("value") || !slices.Contains(failures, receipts.Status(find(members, "status").Str)) || has(receipts.TokensPerSecond) {
+		return has("value")
+	}
+	// A sweep's command is known to be about its cell, and a row among others to be one of them.
+	if s.strict || has("conditions") || has("metric") || s.emitted+len(s.hand.waiting) > 0 && (has("test") || has("label")) {
+		return true
+	}
+	var trial result
+	trial.Conditions = receipts.Conditions{}
+	return !slices.ContainsFunc(members, func(m member) bool { return errors.Is(s.readField(&trial, m), errUnknownField) })
 }
 
 var commonFields = []string{
@@ -145,6 +154,8 @@ func (s *scanner) readField(r *result, m member) error {
 		return json.Unmarshal([]byte(value.Raw), &r.Telemetry)
 	case "retractions":
 		return readRetractions(value, r)
+	case "origin":
+		return json.Unmarshal([]byte(value.Raw), &r.Origin)
 	case "run_details":
 		return s.readDetails(value, r)
 	default:

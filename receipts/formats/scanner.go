@@ -24,8 +24,12 @@ type result struct {
 	// block stands for the table or the output that it is part of. It tells apart
 	// the results of two launches that happen to have the same figure.
 	block string
-	// section is the caption above its table.
-	section string
+	// place is set if the lines around it may tell it from a result with the same conditions.
+	place *place
+	// derivedIn is the comparison that it is a cell of.
+	derivedIn *comparison
+	// revised is set if the first release read it under other conditions, though it has no place.
+	revised bool
 	// describedModel is set if the model is llama-bench's description and no file's name.
 	describedModel bool
 	// joins describes the run that it names, if another file began that.
@@ -54,19 +58,25 @@ type scanner struct {
 	// sawLlamaHeader is set once llama-bench is known to have started.
 	sawLlamaHeader bool
 
-	// heading is the last Markdown heading, and section that with the caption below it.
-	heading, section string
+	// damaged counts the skipped rows that were a known format's.
+	damaged int
+	// hasLog is set if a file beside the text tells of a failure.
+	hasLog bool
+
+	doc document
 	// sizes holds the one size for which a model's description is name enough.
 	sizes map[string]string
 
 	table      *table
-	printed    printedRows
+	printed    printedTables
 	hand       handRows
-	log        llamaLog
+	comment    postedComment
+	serving    servingOutput
+	loss       lossOutput
 	batched    batchedOutput
 	sqlColumns []string
 	goBench    goOutput
-	ops        backendOps
+	ops        pastedOps
 	details    parsedDetails
 	// lastConditions is how many the last receipt had, and the next is likely to.
 	lastConditions int
@@ -95,8 +105,10 @@ func (s *scanner) scan(text io.Reader) {
 		}
 		if strings.TrimSpace(l.text) != "" {
 			s.sawText = true
-			s.readCaption(l)
-			_ = s.readJSON(l) || s.readSQL(l) || s.readTable(l) || s.readLine(l) || s.readEmbeddedJSON(l) || s.readLog(l)
+			if !s.readJSON(l) && !s.readSQL(l) && !s.readTable(l) && !s.readLine(l) && !s.readEmbeddedJSON(l) && !s.passOverRow(l) {
+				s.readProse(l)
+			}
+			s.doc.previous = l
 		}
 	}
 	if err := s.lines.fault(); err != nil && s.err == nil {
@@ -136,6 +148,7 @@ func (s *scanner) skip(line int, format string, args ...any) {
 	if s.strict {
 		s.fail(line, format, args...)
 	}
+	s.damaged++
 	s.passOver(line, format, args...)
 }
 
@@ -166,9 +179,9 @@ func (s *scanner) noResults() error {
 	switch {
 	case !s.sawText:
 		why = "it is empty"
-	case s.summary.Skipped > 0:
+	case s.damaged > 0 || s.summary.Skipped > 0 && s.hint == "":
 		why, s.hintLine = "every row was skipped", 0
-	case s.sawLlamaHeader:
+	case s.sawLlamaHeader && s.summary.Skipped == 0:
 		why, s.hintLine = "it has llama-bench's header and no rows, as when a run fails before its first test", 0
 	case s.hint != "":
 		why = s.hint

@@ -3,17 +3,14 @@ package formats
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/base32"
 	"encoding/binary"
 	"fmt"
-	"math"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/internal/resultid"
 )
 
 const (
@@ -25,9 +22,6 @@ const (
 	// mostRuns is how many runs' details are remembered.
 	mostRuns = 10_000
 )
-
-// idEncoding is that of the IDs of measured receipts.
-var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
 
 // A sealer makes records of one text's results. A receipt's ID comes from what
 // was measured, and not from the path, the encoding or the format that brought
@@ -42,10 +36,8 @@ type sealer struct {
 	// seen counts the results that are alike.
 	seen      map[uint64]uint32
 	overruled map[string]bool
-	sections  sections
 
-	keys    []string
-	content []byte
+	hasher resultid.Hasher
 }
 
 type buildAndDay struct{ build, commit, day string }
@@ -58,7 +50,6 @@ func newSealer(s *scanner, launch *launchFiles) *sealer {
 	return &sealer{
 		scanner: s, launch: launch, now: time.Now(), runs: runs,
 		details: map[string]*receipts.RunDetails{}, seen: map[uint64]uint32{}, overruled: map[string]bool{},
-		sections: sections{first: map[uint64]string{}},
 	}
 }
 
@@ -68,7 +59,6 @@ func (s *sealer) seal(r result) (receipts.Record, error) {
 	}
 	exported := r.RunDetails != nil
 	s.launch.complete(&r)
-	s.keepApart(&r)
 	s.tag(&r)
 	if err := checkSizes(r.Receipt, exported); err != nil {
 		return r.Record, err
@@ -89,7 +79,11 @@ func (s *sealer) seal(r result) (receipts.Record, error) {
 		if len(s.seen) >= mostUntimed {
 			return r.Record, fmt.Errorf("a file may hold %d results that have no ID or time of their own; split it", mostUntimed)
 		}
-		r.ID = s.identify(r)
+		if r.ID = s.identify(r); r.place != nil || r.revised {
+			options := s.scanner.options
+			r.Origin = &receipts.Origin{Block: r.block, Run: r.Run, Label: r.Label, Better: r.Better, Tags: options.Tags, RetractMisread: options.RetractMisread}
+			r.observe(receipts.ObservedReader, receipts.CurrentReader)
+		}
 	}
 	if r.Run == "" {
 		r.Run = s.runOf(r.Receipt)
@@ -124,7 +118,7 @@ func (s *sealer) tag(r *result) {
 			s.scanner.remark(r.line, "the file says %s=%s, which stands against the tag %s=%s", key, said, key, value)
 		}
 	}
-	if r.describedModel && s.scanner.options.Tags["model"] == "" {
+	if r.describedModel && r.format != formatBenchy && s.scanner.options.Tags["model"] == "" {
 		r.Warnings = append(r.Warnings, "the source names no model file, so the model is llama-bench's description, which other models may share")
 	}
 }
@@ -151,53 +145,15 @@ func checkSizes(r receipts.Receipt, exported bool) error {
 	return nil
 }
 
-// identify returns a result's ID. What goes into it can never change, or every
-// file that was imported before would be new again.
+// identify returns a result's ID. Equal results that have no time of their own are numbered.
 func (s *sealer) identify(r result) string {
-	content := s.content[:0]
-	for _, part := range []string{
-		r.block, r.Run, r.Label, r.Lane, string(cmp.Or(r.Status, receipts.OK)), cmp.Or(r.Metric, receipts.TokensPerSecond), string(r.Better),
-	} {
-		content = appendText(content, part)
+	sum := s.hasher.Sum(r.block, r.Receipt)
+	if r.timed {
+		return resultid.Nth(sum, 1)
 	}
-	for _, number := range []*float64{r.Value, r.PeakMemGB, r.MFUPercent} {
-		if content = append(content, ';'); number != nil {
-			content = binary.BigEndian.AppendUint64(content, math.Float64bits(*number))
-		}
-	}
-	if content = append(content, ';'); r.Round != nil {
-		content = strconv.AppendInt(content, int64(*r.Round), 10)
-	}
-	if content = append(content, ';'); r.MeasuredAt != nil {
-		content = strconv.AppendInt(content, r.MeasuredAt.UnixMicro(), 10)
-	}
-	content = s.appendConditions(append(content, ';'), r.Conditions)
-	s.content = content
-
-	sum := sha256.Sum256(content)
-	if !r.timed {
-		short := binary.BigEndian.Uint64(sum[:])
-		if s.seen[short]++; s.seen[short] > 1 {
-			sum = sha256.Sum256(binary.BigEndian.AppendUint32(sum[:], s.seen[short]))
-		}
-	}
-	return idEncoding.EncodeToString(sum[:10])
-}
-
-func appendText(content []byte, text string) []byte {
-	return append(binary.AppendUvarint(content, uint64(len(text))), text...)
-}
-
-func (s *sealer) appendConditions(content []byte, conditions receipts.Conditions) []byte {
-	s.keys = s.keys[:0]
-	for key := range conditions {
-		s.keys = append(s.keys, key)
-	}
-	slices.Sort(s.keys)
-	for _, key := range s.keys {
-		content = appendText(appendText(content, key), conditions[key])
-	}
-	return content
+	short := binary.BigEndian.Uint64(sum[:])
+	s.seen[short]++
+	return resultid.Nth(sum, s.seen[short])
 }
 
 // runOf splits a text by build and day.
@@ -209,7 +165,7 @@ func (s *sealer) runOf(r receipts.Receipt) string {
 	run, known := s.runs[group]
 	if !known {
 		sum := sha256.Sum256([]byte(r.ID))
-		run = group.day + "-" + idEncoding.EncodeToString(sum[:5])
+		run = group.day + "-" + resultid.Encoding.EncodeToString(sum[:5])
 		s.runs[buildAndDay{strings.Clone(group.build), strings.Clone(group.commit), group.day}] = run
 	}
 	return run

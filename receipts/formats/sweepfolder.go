@@ -200,6 +200,7 @@ var (
 // before reads the launch's log, which may name its GPUs or say that it found none.
 func (l *launchFiles) before(s *scanner) {
 	if l == nil || l.logPath == "" {
+		s.hasLog = l != nil
 		return
 	}
 	file, err := os.Open(l.logPath)
@@ -216,7 +217,9 @@ func (l *launchFiles) before(s *scanner) {
 	logged.lines = newLineReader(text)
 	var kept []byte
 	for line, ok := logged.lines.next(); ok; line, ok = logged.lines.next() {
-		logged.readLog(line)
+		if len(line.text) < longestCondition {
+			logged.readLog(line)
+		}
 		if len(line.text) < longestCondition && fatalLine().MatchString(line.text) {
 			l.failure = withoutSecrets(strings.TrimSpace(line.text))
 		}
@@ -225,7 +228,7 @@ func (l *launchFiles) before(s *scanner) {
 		}
 	}
 	l.log = withoutSecrets(string(kept[max(0, len(kept)-keptLog):]))
-	s.log = logged.log
+	s.doc.log, s.hasLog = logged.doc.log, true
 }
 
 // complete adds the environment and the log to a result of llama-bench. The row's own word stands.

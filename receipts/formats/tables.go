@@ -32,8 +32,16 @@ type table struct {
 	rows     int
 	// ragged is set once a row has left out its last cells.
 	ragged bool
-	// section is the caption above it.
-	section string
+	// ends is set if the first line that is no row ends it. A program's table may have its log among the rows.
+	ends bool
+	// unread tables only count their rows, and headerless ones were guessed from a row.
+	unread, headerless bool
+
+	program program
+	place   *place
+	// above is the last row, and seen holds the conditions of all so far.
+	first, above []string
+	seen         map[string]bool
 }
 
 func (t *table) has(names ...string) bool {
@@ -56,6 +64,19 @@ func (t *table) cell(cells []string, name string) string {
 	return ""
 }
 
+// repeats reports whether an earlier row had these cells.
+func (t *table) repeats(cells []string) bool {
+	key := strings.Join(cells, "|")
+	if t.seen == nil {
+		t.seen = map[string]bool{}
+	}
+	repeats := t.seen[key]
+	if len(t.seen) < mostPrintedRows {
+		t.seen[key] = true
+	}
+	return repeats
+}
+
 // isCut reports whether a Markdown row ends before its last cell does.
 func (t *table) isCut(l line) bool {
 	return t.closed && !strings.HasSuffix(strings.TrimRight(l.text, " \t`\\"), "|")
@@ -63,10 +84,14 @@ func (t *table) isCut(l line) bool {
 
 var markdownRule = pattern(`^[\s|+]*:?[-=]+:?\s*[|+][-=:|+\s]*\\?$`)
 
+func isMarkdownRule(text string) bool {
+	return strings.Contains(text, "|") && markdownRule().MatchString(text)
+}
+
 // readTable reads a line as a header, or as a row under the last one.
 func (s *scanner) readTable(l line) bool {
 	piped := strings.Contains(l.text, "|")
-	if piped && markdownRule().MatchString(l.text) {
+	if isMarkdownRule(l.text) {
 		return true
 	}
 	if t := s.headerOf(l); t != nil {
@@ -74,9 +99,12 @@ func (s *scanner) readTable(l line) bool {
 		return true
 	}
 	t := s.table
-	if piped && (t == nil || t.separator == '|') && s.nextIsRule() && (t == nil || !containsDigit(l.text) || t.handKept || t.rows > 0) && !printedTest().MatchString(l.text) {
-		s.openTable(nil, l)
-		s.suspect(l.number, unknownTable(splitPipes(l.text)))
+	if piped && (t == nil || t.separator == '|' || t.ends) && isMarkdownRule(s.peek().text) && (t == nil || !containsDigit(l.text) || t.handKept || t.rows > 0 || t.ends) &&
+		(!printedTest().MatchString(l.text) || !strayRow().MatchString(l.text) && (t == nil || t.ends || s.doc.previous.number != l.number-1)) {
+		// SYCL prints a table of its devices between llama-bench's header and its rows.
+		if other := s.unreadTable(l); other != nil || t == nil || t.program != llamaBenchProgram || t.rows > 0 {
+			s.openTable(other, l)
+		}
 		return true
 	}
 	switch {
@@ -84,7 +112,7 @@ func (s *scanner) readTable(l line) bool {
 		s.suspectTable(l)
 		return false
 	case t.separator == '|' && !piped, strings.HasPrefix(l.text, "```"):
-		if t.handKept {
+		if t.handKept || t.ends {
 			s.table = nil
 		}
 		return false
@@ -105,12 +133,24 @@ func (s *scanner) readTable(l line) bool {
 	return s.err != nil || t.row(t, cells, l)
 }
 
-func (s *scanner) nextIsRule() bool {
+// peek returns the next line, which is empty at the end.
+func (s *scanner) peek() line {
 	next, ok := s.lines.next()
 	if ok {
 		s.lines.putBack(next)
 	}
-	return ok && strings.Contains(next.text, "|") && markdownRule().MatchString(next.text)
+	return next
+}
+
+// firstRow returns the cells below a header that has just been read.
+func (s *scanner) firstRow(t *table) []string {
+	if t.separator != '|' {
+		cells, _ := splitQuoted(s.peek().text, t.separator)
+		return cells
+	}
+	rule, _ := s.lines.next()
+	defer s.lines.putBack(rule)
+	return splitPipes(s.peek().text)
 }
 
 // continueRow reads the further lines of a row that has a line break in a cell.
@@ -139,11 +179,17 @@ func (s *scanner) continueRow(first line, separator byte) []string {
 }
 
 func (s *scanner) openTable(t *table, l line) {
-	s.flushPrinted(nil)
-	if s.table = t; t == nil {
+	if t != nil && (t.program == llamaBenchProgram || t.program == benchyProgram) {
+		s.beginPrinted()
+	} else {
+		s.endPrinted(false)
+	}
+	if s.table = t; t == nil || t.unread {
 		return
 	}
-	t.section = s.section
+	if t.program != otherProgram || t.handKept || t.ends {
+		t.place = s.doc.open(t.program, t.names...)
+	}
 	for i, name := range t.names {
 		if name != "" && slices.Contains(t.names[:i], name) {
 			s.fail(l.number, "two columns are named %s; rename one", quoted(name))
@@ -157,13 +203,18 @@ func (s *scanner) openTable(t *table, l line) {
 // headerWords are in every header that is worth splitting.
 var headerWords = []string{"tok", "t/s", "avg", "value", "tps", "throughput"}
 
+var comparisonWords = []string{"pp", "tg", "test", "tk/s", "flops"}
+
 // headerOf returns the table that a line is the header of, or nil.
 func (s *scanner) headerOf(l line) *table {
 	if len(l.text) > mostColumns*100 {
 		return nil
 	}
 	lower := strings.ToLower(l.text)
-	if !slices.ContainsFunc(headerWords, func(word string) bool { return strings.Contains(lower, word) }) {
+	has := func(word string) bool { return strings.Contains(lower, word) }
+	// A comparison's titles are anybody's words.
+	beginsBlock := s.doc.previous.number != l.number-1 || s.table == nil || s.table.separator == '|'
+	if !slices.ContainsFunc(headerWords, has) && !(has("|") && isMarkdownRule(s.peek().text)) && (!beginsBlock || has("|") || !slices.ContainsFunc(comparisonWords, has)) {
 		return nil
 	}
 	for _, separator := range []byte("|\t;,") {
@@ -193,9 +244,6 @@ func (s *scanner) headerOf(l line) *table {
 
 // suspectTable remembers a first line that looks like the header of a table that benchd cannot read.
 func (s *scanner) suspectTable(l line) {
-	if printedRow().MatchString(l.text) {
-		s.skip(l.number, "a row of llama-bench has no header above it; paste the header too")
-	}
 	if s.hint != "" || l.number > 1 {
 		return
 	}

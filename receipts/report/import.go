@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 )
 
@@ -27,9 +29,20 @@ type ImportedFile struct {
 	Formats []string `json:"formats"`
 	New     int      `json:"new"`
 	Known   int      `json:"known"`
+	// Misread counts the rows that were stored under other conditions.
+	Misread int `json:"misread,omitempty"`
 	// Skipped counts rows, whose reasons are among the Warnings.
 	Skipped  int      `json:"skipped"`
 	Warnings []string `json:"warnings"`
+}
+
+// Misread tells of a file's rows that are stored under other conditions. remedy is how to ask for their replacement, or "" if that was done.
+func Misread(file string, rows int, difference, remedy string) string {
+	said := fmt.Sprintf("%s: an earlier import misread %s (%s)", file, Count(rows, "row"), difference)
+	if remedy == "" {
+		return said + "; the old receipts are retracted, and the new ones take their place"
+	}
+	return said + "; nothing is stored twice. To retract the old receipts and store the right ones, import it again with " + remedy
 }
 
 // mostPreviewed bounds the receipts that a dry run shows, and shownRows those in its table.
@@ -38,6 +51,8 @@ const mostPreviewed, shownRows = 1000, 50
 // An Import sums up the files of one import.
 type Import struct {
 	DryRun bool `json:"dry_run"`
+	// RetractMisread is set if misread receipts were to be replaced.
+	RetractMisread bool `json:"-"`
 	// New and Known count receipts, Skipped rows, and the other two files.
 	New          int            `json:"new"`
 	Known        int            `json:"known"`
@@ -82,6 +97,9 @@ func (im Import) Report() Report {
 		Headline: fmt.Sprintf("%d new, %d known, %d skipped", im.New, im.Known, im.Skipped),
 		Records:  [][]string{{"file", "outcome", "reason", "formats", "new", "known", "skipped"}},
 		Data:     im,
+	}
+	if misread := lo.SumBy(im.Files, func(file ImportedFile) int { return file.Misread }); misread > 0 {
+		r.Headline += fmt.Sprintf("; %d stored before under other conditions, and %s", misread, lo.Ternary(im.RetractMisread, "retracted", "left as they are"))
 	}
 	if im.SkippedFiles > 0 {
 		r.Headline += "; " + Count(im.SkippedFiles, "file") + " without results"

@@ -22,6 +22,10 @@ import (
 type Imported struct {
 	New   int `json:"new"`
 	Known int `json:"known"`
+	// Misread counts the rows that were stored under other conditions, and Difference tells of the first.
+	// They are Known, or New where their Origin asked to retract the old receipts.
+	Misread    int    `json:"misread,omitempty"`
+	Difference string `json:"difference,omitempty"`
 }
 
 const (
@@ -181,10 +185,9 @@ func fingerprints(r receipts.Receipt) (workload, context key) {
 
 // Known counts what Import would, and stores nothing.
 func (s *Store) Known(ctx context.Context, records iter.Seq2[receipts.Record, error]) (counts Imported, _ error) {
+	var earlier rereader
 	err := inChunks(ctx, records, func(chunk []bulkRow) error {
-		fresh, err := unknownRows(ctx, s.pool, chunk)
-		counts.New += len(fresh)
-		counts.Known += len(chunk) - len(fresh)
+		_, err := earlier.sift(ctx, s.pool, chunk, &counts)
 		return err
 	})
 	return counts, err

@@ -19,8 +19,9 @@ const mostRemembered = 300_000
 type loader struct {
 	pool *pgxpool.Pool
 	// tx begins with the first chunk, so a file without results takes no lock.
-	tx     pgx.Tx
-	counts Imported
+	tx      pgx.Tx
+	counts  Imported
+	earlier rereader
 	// ids holds the IDs of the stored parts, by key or fingerprint.
 	ids     map[key]int32
 	runs    map[string]storedRun
@@ -69,12 +70,10 @@ func (l *loader) load(ctx context.Context, chunk []bulkRow) error {
 			return err
 		}
 	}
-	fresh, err := unknownRows(ctx, l.tx, chunk)
+	fresh, err := l.earlier.sift(ctx, l.tx, chunk, &l.counts)
 	if err != nil {
 		return err
 	}
-	l.counts.New += len(fresh)
-	l.counts.Known += len(chunk) - len(fresh)
 	if len(l.ids) > mostRemembered || len(l.runs) > mostRemembered {
 		clear(l.ids)
 		clear(l.runs)
@@ -195,6 +194,7 @@ func (l *loader) copyReceipts(ctx context.Context, rows []*bulkRow) error {
 // retractions and a run's end. A later export brings them to known receipts too.
 func (l *loader) storeRemarks(ctx context.Context, chunk []bulkRow, fresh []*bulkRow) error {
 	var statements pgx.Batch
+	l.earlier.retract(&statements)
 	previous := ""
 	for i := range chunk {
 		row := &chunk[i]

@@ -52,6 +52,7 @@ paths:
         - {name: tag, in: query, schema: {type: array, items: {type: string}}, description: "A condition that the results do not state, as key=value."}
         - {name: sweep, in: query, schema: {type: string}, description: The sweep that the new runs belong to.}
         - {name: dry_run, in: query, schema: {type: boolean, default: false}, description: "Count, and store nothing."}
+        - {name: retract_misread, in: query, schema: {type: boolean, default: false}, description: Replace the receipts that an earlier import made of these rows under other conditions.}
       requestBody:
         required: true
         content: {"*/*": {schema: {type: string, format: binary}}}
@@ -314,6 +315,8 @@ components:
       properties:
         new: {type: integer}
         known: {type: integer, description: Receipts that were stored already.}
+        misread: {type: integer, description: "Rows that were stored under other conditions. They count as known, or as new if they were replaced."}
+        difference: {type: string, description: What differs in the first of them.}
         skipped: {type: integer, description: Rows that were no result.}
         remarks: {type: array, items: {type: string}}
     RunSummary:

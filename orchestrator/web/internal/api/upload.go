@@ -16,6 +16,7 @@ import (
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/formats"
+	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -49,6 +50,7 @@ func newUploads() uploads { return make(uploads, mostUploads) }
 
 func (u uploads) take(c *call) (any, error) {
 	options := formats.Options{Name: cmp.Or(c.text("name"), "upload"), Tags: c.tags(), Sweep: c.text("sweep"), IsSecret: process.IsSecret}
+	options.RetractMisread = c.isTrue("retract_misread")
 	if err := formats.CheckSweep(options.Sweep); err != nil {
 		c.failf("%s", err)
 	}
@@ -78,6 +80,9 @@ func (u uploads) take(c *call) (any, error) {
 		return nil, badRequestf("%s", err)
 	}
 	summary := reader.Summary()
+	if imported.Misread > 0 {
+		summary.Remarks = append(summary.Remarks, report.Misread(options.Name, imported.Misread, imported.Difference, lo.Ternary(options.RetractMisread, "", "retract_misread=true")))
+	}
 	return Uploaded{imported, summary.Skipped, lo.CoalesceSliceOrEmpty(summary.Remarks)}, err
 }
 

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func pastedTable(rate string) string {
+	return "| model | backend | test | t/s |\n|-|-|-|-|\n| K2 Q4_0 | CUDA | tg8 | " + rate + " ± 0.50 |\n\n"
+}
+
+// firstRelease is a receipt as that release stored it of pastedTable, with the ID that it gave.
+func firstRelease(id, rate string) string {
+	return fmt.Sprintf(`{"id": %q, "run": "old", "value": %s, "observations": {"source_file": "notes.md", "source_line": 3}, `+
+		`"conditions": {"runner": "llama-bench", "model": "K2", "quant": "Q4_0", "backends": "CUDA", "test": "tg8"}}`+"\n", id, rate)
+}
+
+func TestImportingAgainWhatTheFirstReleaseMisread(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("old.jsonl", firstRelease("6838z36kyzd47wpg", "50")+firstRelease("w348grmmwtstjb0r", "60")+firstRelease("ztcwmjmrdr6w7d4q", "70"))
+	d.expectImport("3 new, 0 known", "old.jsonl")
+	d.write("right.md", pastedTable("70.00"))
+	if said := d.run(0, "import", "right.md"); strings.Contains(said.stdout.String()+said.stderr.String(), "retract") {
+		t.Error("a file that was read rightly is called misread")
+	}
+
+	d.write("moved.md", "cold\n"+pastedTable("50.00")+"warm\n"+pastedTable("60.00"))
+	d.run(0, "import", "moved.md").says("0 new, 2 known", "misread 2 rows (section is cold, and was unset)", "--retract-misread")
+	d.run(0, "import", "moved.md", "--retract-misread", "--dry-run").says("2 new")
+	d.expect("select count(*), (select count(*) from retractions) from receipts", "3,0")
+
+	d.run(0, "retract", "w348grmmwtstjb0r", "--reason", "the fan was off")
+	d.expectImport("2 new, 0 known", "moved.md", "--retract-misread")
+	d.expect("select string_agg(value || coalesce(' ' || (conditions ->> 'section'), ''), ';' order by value) from receipts where retracted is null", "50 cold;70")
+	d.expectImport("0 new, 2 known", "moved.md", "--retract-misread")
+
+	// The same figure with another spread is another launch, and a tag makes another import.
+	d.write("other.md", "llama-bench -t 6\n"+strings.Replace(pastedTable("70.00"), "0.50", "0.40", 1))
+	d.expectImport("1 new, 0 known", "other.md")
+	d.expectImport("1 new, 0 known", "right.md", "--tag", "host=rig")
+}
+
+func TestAFileThatGainsASectionDoublesNothing(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("notes.md", "## cold\n"+pastedTable("50.00"))
+	d.expectImport("1 new, 0 known", "notes.md")
+	d.write("notes.md", "## cold\n"+pastedTable("50.00")+"## warm\n"+pastedTable("60.00"))
+	d.expectImport("1 new, 1 known", "notes.md")
+	d.expectImport("1 new, 1 known", "notes.md", "--retract-misread")
+	if rows := d.verdicts(0, "delta", "section=cold", "section=warm"); len(rows) != 1 || *rows[0].Delta != 10 {
+		t.Error(rows)
+	}
+}
+
+func TestDeltaOnAPastedReviewAndOnItsOwnComment(t *testing.T) {
+	t.Parallel()
+	d, other := newDesk(t), newDesk(t)
+	d.write("review.md", "| Model | Test | t/s master | t/s my-branch | Speedup |\n|-|-|-|-|-|\n| K2 Q4_0 | pp8 | 1000.00 | 1100.00 | 1.10 |\n| K2 Q4_0 | tg8 | 50.00 | 49.00 | 0.98 |\n")
+	d.expectImport("4 new, 0 known", "review.md")
+	other.write("comment.md", d.run(0, "delta", "build=master", "build=my-branch", "-o", "md").stdout.String())
+	other.expectImport("4 new, 0 known", "comment.md")
+	for _, desk := range []*desk{d, other} {
+		rows := desk.verdicts(0, "delta", "build=master", "build=my-branch")
+		if len(rows) != 2 || *rows[0].Delta != 100 || *rows[1].Delta != -1 || rows[0].Conditions["model"] != "K2" {
+			t.Error(rows)
+		}
+	}
+}
