@@ -90,7 +90,7 @@ func TestWhatIsNotReadIsCounted(t *testing.T) {
 		{"another tool's JSON", foreign + `{"value": 1}`, "", "1", 2},
 		{"a failure in receipt JSON", `{"status": "failed", "reason": "no memory"}`, "", "failed", 0},
 		{"rows without their pipes", llamaMarkdown + "K2  pp512  7.00 ± 1.00\n", "", "1500.25; 90.5", 1},
-		{"llama-batched-bench without rows", batchedTable[:strings.Index(batchedTable, "|   128")], "", "in:3: no results: llama-batched-bench or", 0},
+		{"llama-batched-bench without rows", upTo(batchedTable, "|   128"), "", "in:3: no results: llama-batched-bench or", 0},
 	})
 }
 

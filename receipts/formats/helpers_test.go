@@ -75,3 +75,9 @@ func check(t *testing.T, readings []reading) {
 		}
 	}
 }
+
+// upTo cuts a text short before the mark.
+func upTo(text, mark string) string {
+	before, _, _ := strings.Cut(text, mark)
+	return before
+}

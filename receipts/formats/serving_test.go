@@ -61,7 +61,7 @@ func TestServingResultsAsText(t *testing.T) {
 		{"the arguments that it echoes", "Namespace(model='acme/K2', num_prompts=8, request_rate=0.5, max_concurrency=None)\n" + servingText, "model rate", "500 acme/K2 0.5; 140 acme/K2 0.5", 0},
 		{"as a comment", "# " + strings.ReplaceAll(servingText, "\n", "\n# "), "", "500; 140", 0},
 		{"two servers", "eager\n" + servingText + "graphs\n" + servingText, "section", "500 eager; 140 eager; 500 graphs; 140 graphs", 0},
-		{"cut in a figure", servingText[:strings.Index(servingText, "0.00\n==")], "", "500", 1},
+		{"cut in a figure", upTo(servingText, "0.00\n=="), "", "500", 1},
 		{"llama-benchy's table", benchyTable, "test users prompt_tokens metric model t_s_req at", benchy, 0},
 		{"its JSON", benchyJSON, "test users prompt_tokens metric model t_s_req at", benchy, 0},
 		{"its table for one user", strings.NewReplacer(" (total)", "", " (c4)", "").Replace(benchyTable), "runner users metric", "8000 llama-benchy tok_per_sec; 120 llama-benchy tok_per_sec", 0},

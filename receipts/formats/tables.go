@@ -212,9 +212,14 @@ func (s *scanner) headerOf(l line) *table {
 	}
 	lower := strings.ToLower(l.text)
 	has := func(word string) bool { return strings.Contains(lower, word) }
+	isWorthSplitting := slices.ContainsFunc(headerWords, has)
 	// A comparison's titles are anybody's words.
-	beginsBlock := s.doc.previous.number != l.number-1 || s.table == nil || s.table.separator == '|'
-	if !slices.ContainsFunc(headerWords, has) && !(has("|") && isMarkdownRule(s.peek().text)) && (!beginsBlock || has("|") || !slices.ContainsFunc(comparisonWords, has)) {
+	if has("|") {
+		isWorthSplitting = isWorthSplitting || isMarkdownRule(s.peek().text)
+	} else if s.doc.previous.number != l.number-1 || s.table == nil || s.table.separator == '|' {
+		isWorthSplitting = isWorthSplitting || slices.ContainsFunc(comparisonWords, has)
+	}
+	if !isWorthSplitting {
 		return nil
 	}
 	for _, separator := range []byte("|\t;,") {

@@ -29,7 +29,7 @@ func TestTimingsOfOtherTools(t *testing.T) {
 		{"pytest-benchmark", pytestJSON, "test host cpu python commit build better at", "0.002 t.py::test_sum[8] box Chip 3.12 abc1234 abc1234-dirty lower 2026-03-01T10:15:00", 1},
 		{"data.js", script, "test metric better commit occurrence line", history, 1},
 		{"the same as JSON", historyJSON, "test metric better commit occurrence line", history, 1},
-		{"data.js cut short", script[:strings.Index(script, "size")], "suite at", "900000 Suite 2026-03-01T10:15:00; 7 Suite 2026-03-01T10:15:00", 1},
+		{"data.js cut short", upTo(script, "size"), "suite at", "900000 Suite 2026-03-01T10:15:00; 7 Suite 2026-03-01T10:15:00", 1},
 		{"data.js after a bad merge", strings.Replace(script, "\n", "\n<<<<<<< HEAD\n", 1), "", "in:2: the history cannot be read", 0},
 	})
 	if stored, _ := json.Marshal(mustRead(t, script)); strings.Contains(string(stored), "example.com") {
