@@ -121,7 +121,11 @@ func (p Problem) planFlash(plan *Plan, d Device) {
 	// An SM has registers for eight such warps.
 	resident := min(8/p.flashWarps(), max(1, d.blocksPerSM(p.blockSharedBytes())))
 	blocks := p.Batch * p.Heads * ceilDiv(p.QueryLen, p.BlockQ)
-	ranges := p.splitPrefill(blocks, resident*d.SMs)
+	ranges := 1
+	// This is kSplits.
+	if p.BlockQ == 64 && p.BlockKV == 64 && (p.Precision != FP8 || p.tileWidth() < 256) {
+		ranges = p.splitPrefill(blocks, resident*d.SMs)
+	}
 	flash := launch(fmt.Sprintf("flash_%s_d%d_q%d_kv%d", p.Precision, p.tileWidth(), p.BlockQ, p.BlockKV),
 		blocks, p.flashWarps()*warpSize, p.blockSharedBytes(), p.attentionArgs(Int(p.headsTogether(d)), partialsOf(ranges))...)
 	flash.Grid[1] = ranges

@@ -13,8 +13,9 @@ import (
 // A driver assembles the PTX with its own version of ptxas.
 const newerPTXAS = "ptxas-13.0/bin/ptxas"
 
-func TestCeilingProbesHoldUnderANewerAssembler(t *testing.T) {
+func TestCeilingProbesHoldOnEveryArchitecture(t *testing.T) {
 	t.Parallel()
+	checkCeilingProbes(t, pinnedPTXAS, 80, 86)
 	checkCeilingProbes(t, newerPTXAS, 80, 86, 89, 90, 100, 120)
 }
 

@@ -1,3 +1,5 @@
+//go:build heavy
+
 package kernels_test
 
 import (

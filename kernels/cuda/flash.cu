@@ -32,6 +32,8 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
   constexpr int kRowBytes = kWidth * sizeof(Element), kSteps = kWidth / kDepth;
   // Q is read for every tile of keys: keep it in registers where 32 will hold it.
   constexpr bool kHoldQ = kRows / 16 * kSteps * 4 <= 32;
+  // Only the smallest tile splits its keys. The others have no register to spare, and are for problems that fill the GPU.
+  constexpr bool kSplits = kBlockQ == 64 && kBlockKV == 64 && !(is<Element, fp8> && kWidth == 256);
 
   // The shuffle tells the assembler that lanes agree, which frees registers.
   const int warp = __shfl_sync(kAllLanes, warp_id(), 0);
@@ -45,9 +47,11 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
   k += kv_start;
   v += kv_start;
   // Tiles that the mask hides from all the block's queries are never touched.
-  const int visible = max(0, shape.visible_keys(work.first_query + kBlockQ - 1, shape.kv_len));
-  const int range_keys = ceil_div(visible, gridDim.y * kBlockKV) * kBlockKV;
-  const int first_key = blockIdx.y * range_keys, keys = min(visible, first_key + range_keys);
+  int first_key = 0, keys = shape.visible_keys(work.first_query + kBlockQ - 1, shape.kv_len);
+  if constexpr (kSplits) {
+    const int range_keys = ceil_div(max(0, keys), gridDim.y * kBlockKV) * kBlockKV;
+    first_key = blockIdx.y * range_keys, keys = min(keys, first_key + range_keys);
+  }
 
   copy_tile<kBlockQ, kThreads>(q_tile, q + (head_row + work.first_query) * pitch, pitch, shape.query_len - work.first_query, pitch);
   copy_tile<kBlockKV, kThreads>(k_tile, k + first_key * pitch, pitch, keys - first_key, pitch);
@@ -91,9 +95,10 @@ __device__ inline void flash(const Element* q, const Element* k, const Element* 
     wait_for_copies<0>();
     __syncthreads();  // the next K is here, and every warp is done with V
   }
-  const int query = work.first_query + warp_id() * kRows, rows = shape.query_len - query;
-  if (gridDim.y == 1) softmax.finish(sums, out + (head_row + query) * pitch, pitch, rows);
-  else store_partials(sums, softmax, partials + ((head_row + query) * gridDim.y + blockIdx.y) * (pitch + Partial::kExtraFloats), gridDim.y, pitch, rows);
+  const int row = warp_id() * kRows, rows = shape.query_len - work.first_query - row;
+  if (!kSplits || gridDim.y == 1) return softmax.finish(sums, out + (head_row + work.first_query) * pitch + row * pitch, pitch, rows);
+  const size_t partial = (head_row + work.first_query + row) * gridDim.y + blockIdx.y;
+  store_partials(sums, softmax, partials + partial * (pitch + Partial::kExtraFloats), gridDim.y, pitch, rows);
 }
 
 // Warps of 32 rows read K and V from shared memory half as often as warps of 16,
