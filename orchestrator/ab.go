@@ -31,6 +31,8 @@ type ABOptions struct {
 	Budget time.Duration
 	// Checked also compares the sides' output.
 	Checked bool
+	// Resident keeps both sides loaded, and pairs short requests.
+	Resident bool
 }
 
 // An ABOutcome is an Outcome with its verdicts.
@@ -38,6 +40,8 @@ type ABOutcome struct {
 	Outcome
 	Comparisons []receipts.Comparison
 	OutOfBudget bool
+	// CouldBeResident is set if a row is inconclusive, and that way of measuring would work.
+	CouldBeResident bool
 }
 
 var errOutOfBudget = errors.New("the budget is spent")
@@ -62,6 +66,16 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 		return ABOutcome{}, err
 	}
 	launches := lo.FlatMap(matches, func(m match, _ int) []*Launch { return m[:] })
+	var resident runners.Resident
+	loaded, whyNot := make([]match, len(matches)), make([]string, len(matches))
+	if ab.Resident {
+		resident = sw.Runner.NewResident()
+		for i, m := range matches {
+			if loaded[i], whyNot[i], err = s.planResident(ctx, resident, m); err != nil {
+				return ABOutcome{}, err
+			}
+		}
+	}
 	var checker runners.Checker
 	var checks []check
 	if ab.Checked {
@@ -76,8 +90,12 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 	checked, stopped := s.runChecks(ctx, checker, checks, ab.Rule.MarginPct)
 	s.endChecks(stopped)
 	var findings []receipts.Finding
+	began := time.Now().Add(-s.journal.spent)
+	if stopped == nil && ab.Resident {
+		ab.Rule.Paired, stopped = s.keepLoaded(ctx, resident, matches, loaded, whyNot)
+	}
 	if stopped == nil {
-		findings, stopped = s.measureMatches(ctx, matches, ab)
+		findings, stopped = s.measureMatches(ctx, matches, ab, resident, began)
 	}
 	outcome := ABOutcome{OutOfBudget: errors.Is(stopped, errOutOfBudget), Comparisons: []receipts.Comparison{}}
 	if outcome.OutOfBudget {
@@ -90,13 +108,15 @@ func (x *Executor) AB(ctx context.Context, sw *sweep.Sweep, ab ABOptions, option
 		findings[i].Comparison.Warnings = append(findings[i].Comparison.Warnings, warnings...)
 		outcome.Comparisons = append(outcome.Comparisons, findings[i].Comparison)
 	}
+	outcome.CouldBeResident = !ab.Resident && stopped == nil &&
+		lo.SomeBy(outcome.Comparisons, func(row receipts.Comparison) bool { return row.Verdict == receipts.Inconclusive }) && s.couldBeResident(ctx, matches)
 	outcome.Outcome, err = s.Finish(ctx, findings, stopped)
 	return outcome, err
 }
 
-func (s *Session) measureMatches(ctx context.Context, matches []match, ab ABOptions) ([]receipts.Finding, error) {
+func (s *Session) measureMatches(ctx context.Context, matches []match, ab ABOptions, resident runners.Resident, began time.Time) ([]receipts.Finding, error) {
 	launches := lo.FlatMap(matches, func(m match, _ int) []*Launch { return m[:] })
-	began, round := time.Now().Add(-s.journal.spent), 0
+	round := 0
 	names := lo.Times(len(matches), func(int) rowNames { return rowNames{} })
 	return abtest.Run(len(matches), ab.Rule, s.random, func(turn abtest.Turn) ([][]abtest.Result, error) {
 		pair := matches[turn.Match]
@@ -109,6 +129,14 @@ func (s *Session) measureMatches(ctx context.Context, matches []match, ab ABOpti
 		if ab.Budget > 0 {
 			deadline = began.Add(ab.Budget)
 			left = min(left, time.Until(deadline))
+		}
+		if turn.Paired {
+			if ab.Budget > 0 && round > 1 && time.Now().After(deadline) && !s.journal.isDone(pair[0], slot{round: round}) {
+				return nil, errOutOfBudget
+			}
+			if err := s.residentRound(ctx, resident, pair, round); err != nil {
+				return nil, err
+			}
 		}
 		outputs, err := s.takeTurn(ctx, pair, turn, left, deadline)
 		return s.resultsOf(pair, outputs, names[turn.Match]), err
@@ -157,6 +185,9 @@ func (o ABOptions) Check() error {
 func (o ABOptions) Sides(s *sweep.Sweep) (sides [2]*sweep.Sweep, err error) {
 	if o.Self {
 		o.Candidate = o.Base
+	}
+	if o.Resident && s.Runner.NewResident == nil {
+		return sides, &sweep.Error{Message: "--resident measures the tests of llama-bench, and this sweep's runner is " + s.Runner.Name + "; leave it out"}
 	}
 	if o.Checked && s.Runner.NewChecker == nil {
 		return sides, &sweep.Error{Message: "--check needs llama.cpp's logits, which the " + s.Runner.Name + " runner does not have; leave it out"}

@@ -31,19 +31,39 @@ func (s *Session) launch(ctx context.Context, launch *Launch, step runners.Launc
 	if step.Once != "" {
 		placed = devices.Placement{}
 	}
-	lease, unsettled, gone, err := s.takeDevice(ctx, placed, s.sweep.WholeHost)
-	if err != nil {
-		return ran, err
+	held := launch.held
+	if held == nil {
+		if held, err = s.hold(ctx, placed, s.sweep.WholeHost); err != nil {
+			return ran, err
+		}
+		defer held.lease.Release()
 	}
-	defer lease.Release()
-	if gone != "" || ctx.Err() != nil {
-		return launched{unavailable: gone}, context.Cause(ctx)
+	if held.gone != "" || ctx.Err() != nil {
+		return launched{unavailable: held.gone}, context.Cause(ctx)
 	}
 	watch := s.host.Watch(placed.Target)
 	outcome := process.Run(ctx, process.Spec{
-		Argv: step.Argv, Env: template.Env, Dir: s.sweep.Dir, Timeout: cmp.Or(step.Timeout, s.sweep.Timeout), Locks: lease.Files(), Started: watch.Follow,
+		Argv: step.Argv, Env: template.Env, Dir: s.sweep.Dir, Timeout: cmp.Or(step.Timeout, s.sweep.Timeout), Locks: held.lease.Files(),
+		Started: watch.Follow, Drive: step.Drive,
 	})
-	return launched{Outcome: outcome, telemetry: watch.Stop(), timed: step.Once == "", onGPU: len(placed.GPUs) > 0, unsettled: unsettled}, nil
+	ran = launched{Outcome: outcome, telemetry: watch.Stop(), timed: step.Once == "" && len(step.Argv) > 0, onGPU: len(placed.GPUs) > 0, unsettled: held.unsettled}
+	if launch.held != nil {
+		// The other side shares the device and the time, and is no disturbance.
+		ran.telemetry.Neighbours, ran.telemetry.HostCPUs, ran.telemetry.PeakMemGB = max(0, ran.telemetry.Neighbours-1), 0, nil
+	}
+	return ran, nil
+}
+
+// A heldDevice is locked. The rest is as Host.Settle gives it.
+type heldDevice struct {
+	lease           *devices.Lease
+	unsettled, gone string
+}
+
+func (s *Session) hold(ctx context.Context, placed devices.Placement, wholeHost bool) (held *heldDevice, err error) {
+	held = &heldDevice{}
+	held.lease, held.unsettled, held.gone, err = s.takeDevice(ctx, placed, wholeHost)
+	return held, err
 }
 
 func (l launched) peakMemGB() *float64 {

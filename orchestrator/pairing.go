@@ -69,7 +69,8 @@ func (s *Session) matches(ctx context.Context, sides [2]*sweep.Sweep, ab ABOptio
 // tellApart labels the two launches, and makes sure that their receipts differ.
 func (s *Session) tellApart(ctx context.Context, m match, ab ABOptions) error {
 	base, candidate := m[0], m[1]
-	sameWork := slices.Equal(base.Argv, candidate.Argv) && slices.Equal(base.Variables(), candidate.Variables())
+	sameWork := slices.Equal(base.Argv, candidate.Argv) && slices.Equal(base.Variables(), candidate.Variables()) &&
+		(s.sweep.Runner.Metrics == nil || base.key == candidate.key)
 	if sameWork && base.Cell.Build == candidate.Cell.Build && base.Fault == candidate.Fault && base.Skip == candidate.Skip && !ab.Self {
 		return &sweep.Error{Message: "both sides would run the very same command; to measure the noise, use --self"}
 	}

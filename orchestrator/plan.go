@@ -33,6 +33,8 @@ type Launch struct {
 	model   string
 	// input is what the runner planned it from.
 	input runners.Cell
+	// held is set while it shares its device with the other side of an A/B.
+	held *heldDevice
 	// observed goes into each of its receipts, even those of a launch that takes over from it.
 	observed map[string]any
 	// key is the same for this launch in every attempt at the run.
@@ -102,7 +104,7 @@ func (s *Session) Plan(ctx context.Context, sw *sweep.Sweep) (*Plan, error) {
 	plan := &Plan{Swept: swept, Targets: targets}
 	planned := map[string]*Launch{}
 	for _, cell := range cells {
-		for _, launch := range s.planCell(ctx, cell, targets) {
+		for _, launch := range s.planCell(ctx, sw, cell, targets) {
 			switch twin := planned[launch.key]; {
 			case twin == nil:
 				planned[launch.key], plan.Launches = launch, append(plan.Launches, launch)
@@ -131,7 +133,7 @@ func (s *Session) reserveModels(ctx context.Context, cells []sweep.Cell) {
 	}
 }
 
-func (s *Session) planCell(ctx context.Context, cell sweep.Cell, targets []devices.Target) (launches []*Launch) {
+func (s *Session) planCell(ctx context.Context, sw *sweep.Sweep, cell sweep.Cell, targets []devices.Target) (launches []*Launch) {
 	program, _ := s.builds.Find(ctx, cell) // findBuilds has seen its error
 	var placements []devices.Placement
 	for _, target := range targets {
@@ -149,12 +151,12 @@ func (s *Session) planCell(ctx context.Context, cell sweep.Cell, targets []devic
 		if len(targets) > 1 {
 			template.Label = strings.TrimPrefix(cell.Label+"/"+placed.String(), "/")
 		}
-		launches = append(launches, s.planOnTarget(ctx, template)...)
+		launches = append(launches, s.planOnTarget(ctx, sw, template)...)
 	}
 	return launches
 }
 
-func (s *Session) planOnTarget(ctx context.Context, template Launch) (launches []*Launch) {
+func (s *Session) planOnTarget(ctx context.Context, sw *sweep.Sweep, template Launch) (launches []*Launch) {
 	cell, program, placed := template.Cell, template.program, template.Placement
 	if program.Unbuilt {
 		template.Pending = append(template.Pending, "build "+cell.Build.Ref)
@@ -172,7 +174,7 @@ func (s *Session) planOnTarget(ctx context.Context, template Launch) (launches [
 		device = s.host.Pin(template.Target).Env[0]
 	}
 	template.input = runners.Cell{
-		Program: program.Path, Model: file.Path, Command: cell.Command(program.Path, file.Path), Settings: cell.Settings, Tests: cell.Tests,
+		Program: program.Path, Model: cmp.Or(cell.Served, file.Path), URL: sw.URL, SLO: sw.SLO, Command: cell.Command(program.Path, file.Path), Settings: cell.Settings, Tests: cell.Tests,
 		Env: slices.Concat(cell.Env, placed.Env), GPUs: gpusOf(placed), NoGPUFound: template.Target.NoGPUFound, Cores: s.host.Cores,
 		Scratch: s.executor.cache(), Memory: s.memoryOf(ctx, file, &template),
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/gpuname"
@@ -47,7 +49,7 @@ func (s *Session) template(ctx context.Context, launch *Launch, step runners.Lau
 		Run: s.run.ID, Round: &at.round, MeasuredAt: new(time.Now()), Label: launch.Label, Note: s.options.Note,
 		Conditions:   s.host.Conditions(launch.Placement).With(launch.Cell.Conditions, step.Conditions, files),
 		Observations: map[string]any{observedLaunch: launch.key},
-		Command:      step.Argv, Env: launch.Variables(),
+		Command:      step.Argv, Env: slices.Concat(launch.Placement.Env, launch.Cell.Env, step.Env),
 	}
 	maps.Copy(r.Observations, step.Observations)
 	maps.Copy(r.Observations, launch.observed)
@@ -56,6 +58,13 @@ func (s *Session) template(ctx context.Context, launch *Launch, step runners.Lau
 	}
 	if model := launch.Cell.Model; model != nil && model.Shape != "" {
 		r.Conditions["weights"] = "synthetic"
+	}
+	if launch.input.URL != "" {
+		// Of this host, only the name of the client is true of the receipt.
+		r.Conditions = launch.Cell.Conditions.With(step.Conditions, lo.PickByKeys(r.Conditions, []string{"host"}))
+		r.Env = nil
+		s.inPool(&r)
+		return r
 	}
 	s.inPool(&r)
 	if step.Once != "" {

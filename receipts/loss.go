@@ -13,6 +13,8 @@ const (
 	// ObservedLossReceipts lists the IDs of the receipts that hold the file's
 	// loss. A file is scored once, so they may belong to an earlier run.
 	ObservedLossReceipts = "loss_receipts"
+	// ObservedSLO is the limit that a server's sweep sets on the receipt's metric.
+	ObservedSLO = "slo"
 	// ObservedFitted is true if benchd chose n_gpu_layers, as "fit" asks it to.
 	ObservedFitted = "layers_fitted"
 	// ObservedExpertsFitted is the same for n_cpu_moe.

@@ -18,6 +18,9 @@ type Kind struct {
 	// AnyKey is set if the matrix's keys mean nothing to the runner, so that it cannot catch a slip.
 	AnyKey bool
 
+	// Metrics are set for a runner of servers, whose sweep may have a "url", limits on these as its "slo", and {port}.
+	Metrics []string
+
 	// The rest may be nil.
 
 	// Unpack is given a build's path before it is looked at, and writes the file if benchd carries it.
@@ -32,6 +35,8 @@ type Kind struct {
 	NewScorer func() Scorer
 	// NewChecker is set if ab can check the output.
 	NewChecker func() Checker
+	// NewResident is set if ab can keep both sides loaded.
+	NewResident func() Resident
 }
 
 var kinds []Kind

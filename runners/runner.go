@@ -5,6 +5,7 @@ package runners
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
@@ -48,6 +49,21 @@ type Checker interface {
 	// Judge compares the values of a test's two launches, given those of all the base's.
 	// It returns what is wrong, or "".
 	Judge(base, candidate float64, ofBase []float64) string
+}
+
+// A Resident measures the tests of a runner with both sides of an A/B loaded at once, and taking turns.
+type Resident interface {
+	// Plan returns what takes the place of a launch, and the program that it starts. Its Skip says if that cannot be.
+	Plan(ctx context.Context, cell Cell, like Launch) (launch Launch, program string, err error)
+	// Round returns the base's and the candidate's launch of one round. The first of them
+	// to start has loaded when the other's Prepare returns. Their Drives then work together.
+	Round(launches [2]Launch, first int, random *rand.Rand) [2]Side
+}
+
+// A Side is one of a Resident's launches. Leave is called when it has ended, or could not start.
+type Side struct {
+	Launch
+	Leave func()
 }
 
 // A Check is one of a Checker's launches.
@@ -96,7 +112,13 @@ type Cell struct {
 	// Program and Model are paths.
 	Program, Model string
 	// Command is the sweep's own argument list, if it has one, filled in.
-	Command  []string
+	Command []string
+	// URL is that of a server that is running already. Model is then its name there, as it may be with a Command.
+	URL string
+	// Placeholders are the keys that the command takes. They are set only for Check.
+	Placeholders []string
+	// SLO holds the limit on each metric that has one.
+	SLO      map[string]float64
 	Settings receipts.Conditions
 	Tests    []string
 	// Env is the sweep's and the device's, as in process.Spec.
@@ -183,6 +205,8 @@ type Launch struct {
 	Identity string
 	// Prepare, if set, makes what the launch needs, and returns it as it is to be started.
 	Prepare func(context.Context) (Launch, error)
+	// Drive is as in process.Spec. A launch that has it may lack Argv, for a server that is running already.
+	Drive func(context.Context, process.Child)
 	// Timeout, if not 0, replaces the sweep's.
 	Timeout time.Duration
 	// Conditions are those that the runner adds to every result.

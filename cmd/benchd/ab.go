@@ -25,10 +25,10 @@ type abFlags struct {
 	verdictFlags
 	minRounds, maxRounds int
 	// isGiven reports whether a flag was typed.
-	isGiven       func(string) bool
-	budget        time.Duration
-	precisionPct  float64
-	self, checked bool
+	isGiven                 func(string) bool
+	budget                  time.Duration
+	precisionPct            float64
+	self, checked, resident bool
 }
 
 func (f *abFlags) register(cmd *cobra.Command) {
@@ -39,6 +39,7 @@ func (f *abFlags) register(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&f.budget, "budget", 0, "the most time to spend measuring, as in 10m")
 	cmd.Flags().Var((*percentage)(&f.precisionPct), "precision", "go on until each interval is within plus or minus this, and not until a verdict")
 	cmd.Flags().BoolVar(&f.checked, "check", false, "also compare the candidate's logits with the base's")
+	cmd.Flags().BoolVar(&f.resident, "resident", false, "keep both sides loaded in llama-server and alternate short requests, which is far quicker on a noisy machine")
 	cmd.Flags().BoolVar(&f.self, "self", false, "compare one side with itself, to learn how small a change this machine can see")
 }
 
@@ -49,7 +50,7 @@ func (f *abFlags) options(sides []string) (abOptions orchestrator.ABOptions, err
 	if !f.isGiven("max-rounds") {
 		f.maxRounds = max(f.maxRounds, min(f.minRounds, sweep.MostRounds))
 	}
-	abOptions = orchestrator.ABOptions{Self: f.self, Checked: f.checked, Budget: f.budget, Rule: abtest.Rule{
+	abOptions = orchestrator.ABOptions{Self: f.self, Checked: f.checked, Resident: f.resident, Budget: f.budget, Rule: abtest.Rule{
 		MinRounds: f.minRounds, MaxRounds: f.maxRounds, MarginPct: f.marginPct, PrecisionPct: f.precisionPct,
 		Exhaustive: f.self, UntilProven: slices.Contains(f.failOn, unproven),
 	}}
@@ -83,6 +84,9 @@ With --repo, or a sweep that has a repository, a side may be a bare git ref.`,
 			file, sides, err := abArguments(cmd, args, source, flags.self)
 			if err != nil {
 				return err
+			}
+			if flags.resident {
+				source.tools = []string{"llama-server"}
 			}
 			s, err := a.sweepOf(cmd, file, source, sides...)
 			if err != nil || source.print {
@@ -152,7 +156,12 @@ func (a *app) reportAB(abOptions orchestrator.ABOptions, overall bool, outcome o
 	name := func(side receipts.Selector) string { return strings.TrimPrefix(side.String(), "label=") }
 	question := report.Question{Base: name(abOptions.Base), Candidate: name(abOptions.Candidate), Self: abOptions.Self, Overall: overall, Comment: a.format == report.Markdown}
 	if !abOptions.Self {
-		question.Settle = func(receipts.Comparison) ([]string, string) { return advice.WithMoreRounds(outcome.Run), "" }
+		question.Settle = func(receipts.Comparison) ([]string, string) {
+			if outcome.CouldBeResident {
+				return advice.WithMoreRounds(outcome.Run), "--resident keeps both sides loaded and pairs short requests, which often settles it in far less time"
+			}
+			return advice.WithMoreRounds(outcome.Run), ""
+		}
 	}
 	if a.format == report.Markdown {
 		question.Repeat = outcome.Run.Command

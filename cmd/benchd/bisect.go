@@ -17,6 +17,7 @@ import (
 func (a *app) bisectCommand() *cobra.Command {
 	var changes sweepFlags
 	var sought string
+	var resident bool
 	task := bisect.Task{MarginPct: receipts.DefaultMarginPct}
 	cmd := &cobra.Command{
 		Use:   "bisect SWEEP GOOD BAD",
@@ -44,6 +45,7 @@ After an interruption, the same command goes on where it was.`,
 			if !cmd.Flags().Changed("margin") {
 				task.MarginPct = task.Sweep.Alerts.MarginPct
 			}
+			task.Sweep.Alerts.Resident = task.Sweep.Alerts.Resident || resident
 			task.Good, task.Bad, task.Options.Command = args[1], args[2], typedCommand()
 			return a.bisect(cmd.Context(), task)
 		},
@@ -52,6 +54,7 @@ After an interruption, the same command goes on where it was.`,
 	cmd.Flags().Var((*percentage)(&task.MarginPct), "margin", "the largest change that counts as none, unless the sweep's alerts have their own")
 	cmd.Flags().IntVar(&task.MaxRounds, "max-rounds", abtest.DefaultMaxRounds, "the most rounds to measure in each step")
 	cmd.Flags().StringVar(&sought, "for", "slower", "what to look for: slower, or failed for a crash or a wrong output")
+	cmd.Flags().BoolVar(&resident, "resident", false, "measure each step as ab --resident does")
 	cmd.Flags().BoolVar(&task.Restart, "restart", false, "begin anew, and do not take up an interrupted search")
 	cmd.Flags().StringVar(&task.Options.Note, "note", "", "a remark to store with the receipts")
 	return cmd

@@ -29,6 +29,8 @@ type Rule struct {
 	Exhaustive bool
 	// UntilProven also ends a row once a loss past the margin is ruled out.
 	UntilProven bool
+	// Paired, if not nil, says which matches have both sides measured together in each round.
+	Paired []bool
 }
 
 // A Result is a receipt, and the row of its match that it belongs to. Row is ""
@@ -46,6 +48,8 @@ type Turn struct {
 	Round, Match int
 	// Candidate says which side each launch is, in order. A coin is tossed for each, until both have come up.
 	Candidate []bool
+	// Paired is set if the turn is one launch of each side, and only their difference counts.
+	Paired bool
 	// Open is how many matches are undecided.
 	Open int
 	// Undecided holds a receipt of each of the match's rows that is, unless all are. The turn may leave out the others.
@@ -77,6 +81,9 @@ func Run(matches int, rule Rule, random *rand.Rand, measure Measure) ([]receipts
 		random.Shuffle(len(open), func(i, j int) { open[i], open[j] = open[j], open[i] })
 		for _, match := range open {
 			turn := Turn{Round: round, Match: match, Candidate: toss(random), Open: len(open), Undecided: t.undecided(match)}
+			if rule.Paired != nil && rule.Paired[match] {
+				turn.Candidate, turn.Paired = []bool{false, true}, true
+			}
 			launches, err := measure(turn)
 			if t.record(turn, launches, err == nil); err != nil {
 				return t.findings(), err

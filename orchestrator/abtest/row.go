@@ -63,9 +63,11 @@ func (r *row) add(turn Turn, results []*Result, whole, paused bool) {
 			continue
 		}
 		value := *result.Receipt.Value
-		r.launches, r.follows = append(r.launches, launch{value, isCandidate, r.follows}), true
-		r.differences.Add(isCandidate, value)
-		if r.notPositive = r.notPositive || value <= 0; !r.notPositive {
+		r.launches, r.follows = append(r.launches, launch{value, isCandidate, r.follows}), !turn.Paired
+		if r.notPositive = r.notPositive || value <= 0; turn.Paired {
+			continue
+		}
+		if r.differences.Add(isCandidate, value); !r.notPositive {
 			r.ratios.Add(isCandidate, math.Log(value))
 		}
 	}
@@ -73,7 +75,9 @@ func (r *row) add(turn Turn, results []*Result, whole, paused bool) {
 		r.turns++
 	}
 	if len(r.base.ok) > bases && len(r.candidate.ok) > candidates {
-		r.rounds++
+		if r.rounds++; turn.Paired {
+			r.ratios.AddPair(math.Log(*results[1].Receipt.Value / *results[0].Receipt.Value))
+		}
 		if !maps.Equal(r.base.fixed, r.candidate.fixed) {
 			r.unlike = append(r.unlike, receipts.Varying(r.base.fixed, r.candidate.fixed)...)
 		}

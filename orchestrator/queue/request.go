@@ -43,6 +43,7 @@ type AB struct {
 	MinRounds     int     `json:"min_rounds,omitempty"`
 	UntilProven   bool    `json:"until_proven,omitempty"`
 	Check         bool    `json:"check,omitempty"`
+	Resident      bool    `json:"resident,omitempty"`
 }
 
 // A Bisect asks for the commit between two that made the sweep slower.
@@ -57,7 +58,7 @@ type Bisect struct {
 
 // ABOf returns the options as it is stored.
 func ABOf(c orchestrator.ABOptions) *AB {
-	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds(), c.Rule.MinRounds, c.Rule.UntilProven, c.Checked}
+	return &AB{c.Base.String(), c.Candidate.String(), c.Self, c.Rule.MaxRounds, c.Rule.MarginPct, c.Rule.PrecisionPct, c.Budget.Seconds(), c.Rule.MinRounds, c.Rule.UntilProven, c.Checked, c.Resident}
 }
 
 // ParseRequest refuses what it does not know, so that a daemon never does
@@ -101,7 +102,7 @@ func (r Request) Apply(original *sweep.Sweep) (*sweep.Sweep, *orchestrator.ABOpt
 		return s, nil, nil
 	}
 	abOptions := &orchestrator.ABOptions{
-		Self: r.AB.Self, Checked: r.AB.Check, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
+		Self: r.AB.Self, Checked: r.AB.Check, Resident: r.AB.Resident, FromFileOnly: true, Budget: time.Duration(r.AB.BudgetSeconds * float64(time.Second)),
 		Rule: abtest.Rule{
 			MinRounds: r.AB.MinRounds, MaxRounds: r.AB.MaxRounds, MarginPct: r.AB.MarginPct, PrecisionPct: r.AB.PrecisionPct, Exhaustive: r.AB.Self, UntilProven: r.AB.UntilProven,
 		},

@@ -19,6 +19,8 @@ type Cell struct {
 	Build Build
 	// Model is nil in a sweep without one.
 	Model *models.Source
+	// Served is what takes its place if a server finds the model by a name.
+	Served string
 	// Point holds the cell's value for build, model and each key of the matrix.
 	Point map[string]string
 	// Settings are the runner's to apply, and Conditions the others that the sweep gives.
@@ -33,7 +35,7 @@ type Cell struct {
 
 // Command returns the sweep's command for this cell, if it has one.
 func (c Cell) Command(program, model string) []string {
-	values := receipts.Conditions(c.Point).With(receipts.Conditions{"build": program, "model": model})
+	values := receipts.Conditions{"port": "{port}"}.With(c.Point, receipts.Conditions{"build": program, "model": cmp.Or(c.Served, model)})
 	var argv []string
 	for _, argument := range c.command {
 		argv = append(argv, fill(argument, values))
@@ -85,7 +87,11 @@ func (s *Sweep) Cells() (cells []Cell, swept []string, err error) {
 
 func (s *Sweep) appendCells(cells []Cell, build Build, modelIndex int, point receipts.Conditions) ([]Cell, error) {
 	sources := []*models.Source{nil}
+	var served string
 	if len(s.models) > 0 {
+		served = s.servedName(s.models[modelIndex], point)
+	}
+	if len(s.models) > 0 && served == "" {
 		var err error
 		if sources, err = s.sources(s.models[modelIndex], point); err != nil {
 			return nil, err
@@ -93,6 +99,9 @@ func (s *Sweep) appendCells(cells []Cell, build Build, modelIndex int, point rec
 	}
 	for _, source := range sources {
 		cell := s.cell(build, source, point)
+		if served != "" {
+			cell.Served, cell.Conditions["model"], cell.Point["model"] = served, served, served
+		}
 		if s.isExcluded(cell.Point, "") {
 			continue
 		}

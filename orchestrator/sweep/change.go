@@ -65,6 +65,10 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 		return nil
 	case "tests":
 		return s.setTests(values)
+	case "url":
+		if s.isOfServers() {
+			return s.setURL(only)
+		}
 	case "rounds":
 		s.Rounds, err = parseWhole(key, only, 1, MostRounds)
 		return err
@@ -302,6 +306,8 @@ func (s *Sweep) setModels(values []string, dir string) error {
 		named, names := s.modelsNamed(value)
 		shape, notShape := models.ShapeNamed(value)
 		switch info, err := os.Stat(path); {
+		case s.servedName(model{Source: models.Source{Path: value}}, nil) != "" && (notShape != nil || s.URL != ""):
+			chosen = append(chosen, model{Source: models.Source{Path: value}})
 		case err == nil && !info.IsDir(), len(placeholders(value)) > 0, models.IsRemote(value):
 			chosen = append(chosen, model{Source: models.Source{Path: path}})
 		case len(named) > 0:
@@ -319,6 +325,12 @@ func (s *Sweep) setModels(values []string, dir string) error {
 func (s *Sweep) modelsNamed(name string) (named []model, all []string) {
 	for _, m := range s.models {
 		s.eachPoint(func(point receipts.Conditions) {
+			if served := s.servedName(m, point); served != "" {
+				if all = append(all, served); served == name && !slices.Contains(named, m) {
+					named = append(named, m)
+				}
+				return
+			}
 			sources, _ := s.sources(m, point) // Cells reports what is wrong
 			for _, source := range sources {
 				own, _ := source.Name()

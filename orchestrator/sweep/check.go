@@ -17,11 +17,16 @@ func (s *Sweep) check() error {
 	if s.points()*max(1, len(s.Builds))*max(1, len(s.models)) > mostCells {
 		return s.errorf(s.lines["matrix"], "the matrix has more than %d cells; split the sweep", mostCells)
 	}
-	return cmp.Or(s.checkCells(), s.checkTemplates())
+	return cmp.Or(s.checkServer(), s.checkCells(), s.checkTemplates())
 }
 
 func (s *Sweep) checkCells() error {
-	var shape runners.Cell
+	shape := runners.Cell{URL: s.URL, Placeholders: placeholders(strings.Join(s.command, " "))}
+	for _, a := range s.axes {
+		if isVariable(a.key) && strings.Contains(strings.Join(a.values, " "), "{port}") {
+			shape.Placeholders = append(shape.Placeholders, "port")
+		}
+	}
 	if len(s.Builds) > 0 {
 		shape.Program = "\x00build" // which no argument can hold by chance
 	}
@@ -91,6 +96,9 @@ func (s *Sweep) checkTemplates() error {
 				return s.errorf(m.line, `quant does not choose the file %s; put {quant} in its path, or write "model: {from: FILE}" to quantize it`, m.Path)
 			}
 		}
+	}
+	if s.isOfServers() {
+		own = append(own, "port")
 	}
 	return cmp.Or(check(s.lines["command"], strings.Join(s.command, " "), own...), check(s.lines["label"], s.label, own...))
 }

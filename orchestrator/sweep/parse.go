@@ -85,6 +85,8 @@ func (r *reader) read(root *yaml.Node) {
 		field{"builds", r.builds},
 		field{"model", r.models},
 		field{"command", r.command},
+		field{"url", func(v *yaml.Node) { r.check(v, s.setURL(r.text(v, "url"))) }},
+		field{"slo", r.slo},
 		field{"label", func(v *yaml.Node) { s.label = r.text(v, "label") }},
 		field{"tests", r.tests},
 		field{"matrix", func(v *yaml.Node) { r.axes(v, "matrix", "") }},

@@ -60,6 +60,9 @@ type Sweep struct {
 	Calibration *models.Calibration
 	// Headroom is the bytes that "n_gpu_layers: fit" leaves free on each GPU.
 	Headroom int64
+	// URL is that of a server that is running already, and SLO the limits that a server is to keep.
+	URL string
+	SLO map[string]float64
 
 	models  []model
 	command []string

@@ -20,6 +20,8 @@ type Alerts struct {
 	MarginPct float64
 	// Confirm has the daemon measure a suspect night again, and Bisect then look for the commit.
 	Confirm, Bisect bool
+	// Resident has both of those keep the two sides loaded.
+	Resident bool
 }
 
 // DefaultAlerts holds for a sweep that says nothing, and for imported receipts.
@@ -43,6 +45,11 @@ func (r *reader) alerts(node *yaml.Node, alerts *Alerts) {
 			}
 		}},
 		field{"confirm", func(v *yaml.Node) { alerts.Confirm = r.yesOrNo(v, "confirm") }},
+		field{"resident", func(v *yaml.Node) {
+			if alerts.Resident = r.yesOrNo(v, "resident"); alerts.Resident && r.sweep.Runner.NewResident == nil {
+				r.fail(v.Line, "only the llama-bench runner can be measured resident; remove it")
+			}
+		}},
 		field{"bisect", func(v *yaml.Node) {
 			switch alerts.Bisect = r.yesOrNo(v, "bisect"); {
 			case alerts.Bisect && r.sweep.Repository == nil:

@@ -25,6 +25,7 @@ func (s *Sweep) Text() (string, error) {
 		Name       string              `yaml:"name"`
 		Runner     string              `yaml:"runner"`
 		Repository *repository         `yaml:"repository,omitempty"`
+		URL        string              `yaml:"url,omitempty"`
 		Builds     []string            `yaml:"builds,omitempty,flow"`
 		Model      []any               `yaml:"model,omitempty,flow"`
 		Devices    [][]string          `yaml:"devices,omitempty,flow"`
@@ -35,6 +36,9 @@ func (s *Sweep) Text() (string, error) {
 		Tags       receipts.Conditions `yaml:"tags,omitempty,flow"`
 	}
 	file.Name, file.Runner, file.Devices, file.Tests, file.Rounds, file.Timeout, file.Tags = s.Name, s.Runner.Name, s.Devices, s.Tests, s.Rounds, s.Timeout.String(), s.Tags
+	if file.URL = s.URL; s.URL != "" {
+		file.Devices = nil
+	}
 	if r := s.Repository; r != nil {
 		file.Repository = &repository{URL: r.Location, Build: r.Build[len(r.Build)-1], Makes: r.Makes}
 		if strings.HasPrefix(r.Location, "/") {

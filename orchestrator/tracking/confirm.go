@@ -39,9 +39,11 @@ func (c *checker) confirm(ctx context.Context, e *entry, largest []finding, from
 		}
 	}
 	settings := from.narrowing(cells...)
+	// A kept copy has only the program that was measured.
+	resident := from.alerts.Resident && !strings.HasPrefix(base, sweep.KeptPrefix)
 	// Only the daemon is sure to have kept the builds.
 	if from.served || !strings.HasPrefix(base, sweep.KeptPrefix) {
-		e.Command = from.command("ab", settings, slices.Concat([]string{"build=" + base, "build=" + candidate}, marginFlag(e.marginPct))...)
+		e.Command = from.command("ab", settings, slices.Concat([]string{"build=" + base, "build=" + candidate}, marginFlag(e.marginPct), lo.Ternary(resident, []string{"--resident"}, nil))...)
 	}
 	if e.Kind == receipts.AlertFailed && from.served && from.alerts.Bisect && !strings.HasPrefix(base, sweep.KeptPrefix) {
 		return c.submit(ctx, e, from, queue.Request{
@@ -54,7 +56,7 @@ func (c *checker) confirm(ctx context.Context, e *entry, largest []finding, from
 	}
 	err := c.submit(ctx, e, from, queue.Request{
 		Sets: settings, Command: e.Command,
-		AB: &queue.AB{Base: "build=" + base, Candidate: "build=" + candidate, MaxRounds: abtest.DefaultMaxRounds, MarginPct: e.marginPct},
+		AB: &queue.AB{Base: "build=" + base, Candidate: "build=" + candidate, MaxRounds: abtest.DefaultMaxRounds, MarginPct: e.marginPct, Resident: resident},
 	})
 	e.Confirmation = lo.EmptyableToPtr(e.awaits)
 	return err
@@ -164,7 +166,8 @@ func isRowOf(row receipts.Comparison, step receipts.Step) bool {
 }
 
 func areBothSlow(row receipts.Comparison, step receipts.Step, marginPct float64) bool {
-	return row.Base != nil && row.Candidate != nil && step.After != nil && progress(step, *row.Base) > 0.5 && progress(step, *row.Candidate) > 0.5 &&
+	// A server's rates are not llama-bench's, and say nothing of the series' level.
+	return row.Conditions["resident"] == "" && row.Base != nil && row.Candidate != nil && step.After != nil && progress(step, *row.Base) > 0.5 && progress(step, *row.Candidate) > 0.5 &&
 		math.Abs(*row.Base-*step.Before) > math.Abs(*step.Before)*marginPct/100
 }
 

@@ -139,8 +139,10 @@ func Summary(run receipts.Run, all []receipts.Receipt) Report {
 	numeric := []string{"median", "min … max", "peak memory"}
 	table := Table{Columns: slices.Concat(keys, []string{"median", "metric", "min … max", "peak memory", "launches"}), Numeric: numeric}
 	var warnings, failures remarks
+	names := map[string]bool{}
 	for i, cell := range cells {
 		name := rowName(valuesOf(sets[i], keys))
+		names[name] = true
 		for _, r := range cell {
 			for _, warning := range r.Warnings {
 				warnings.add(name, warning)
@@ -163,10 +165,14 @@ func Summary(run receipts.Run, all []receipts.Receipt) Report {
 		table = Table{}
 	}
 	shared := receipts.Shared(sets...)
-	return Report{
+	summary := Report{
 		Headline: title, Table: table.withoutEmptyColumns(), Context: contextOf(shared, "run "+run.ID), Details: factsOf(shared),
-		Warnings: warnings.list(len(cells)), Notes: failures.list(len(cells)), Records: receiptRecords(all), Data: append([]receipts.Receipt{}, all...),
+		Warnings: warnings.list(len(names)), Notes: failures.list(len(names)), Records: receiptRecords(all), Data: append([]receipts.Receipt{}, all...),
 	}
+	if loads := Loads(all); len(loads) > 0 {
+		return summary.withLoads(loads)
+	}
+	return summary
 }
 
 func summarize(cell []receipts.Receipt) []string {

@@ -44,6 +44,11 @@ func (c *Contrasts) Add(candidate bool, value float64) {
 	c.recent = append(c.recent[max(0, before+1-window):], sided{sign, value})
 }
 
+// AddPair takes, in place of launches, a difference that was measured with both sides at once.
+func (c *Contrasts) AddPair(difference float64) {
+	c.Values, c.gaps = append(c.Values, difference), append(c.gaps, difference)
+}
+
 // Pause says that other work comes before the next launch, which is then only
 // something to set the one after it against.
 func (c *Contrasts) Pause() { c.recent = nil }

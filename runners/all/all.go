@@ -8,12 +8,16 @@ import (
 	"github.com/benchd-dev/benchd/runners/command"
 	"github.com/benchd-dev/benchd/runners/cuda"
 	"github.com/benchd-dev/benchd/runners/llamabench"
+	"github.com/benchd-dev/benchd/runners/server"
 )
 
 func init() {
-	runners.Register(llamabench.Kind)
+	bench := llamabench.Kind
+	bench.NewResident = server.NewResident
+	runners.Register(bench)
 	runners.Register(cuda.Kind)
 	runners.Register(command.Kind)
 	runners.Register(batchedbench.Kind)
 	runners.Register(backendops.Kind)
+	runners.Register(server.Kind)
 }

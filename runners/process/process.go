@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -43,6 +44,26 @@ type Spec struct {
 	Locks []*os.File
 	// Started, if set, is given the ID of the child's process group.
 	Started func(group int)
+	// Drive, if set, runs while the child lives, and its context ends with the child.
+	// When it returns, the child is stopped, which is no failure.
+	Drive func(context.Context, Child)
+}
+
+// A Child is one that is running. The zero value stands for none.
+type Child struct{ group int }
+
+// Pause keeps the child and its descendants from using the CPU. The watchdog that leads their group goes on.
+func (c Child) Pause() {
+	if c.group != 0 {
+		_, _ = syscall.Kill(-c.group, syscall.SIGSTOP), syscall.Kill(c.group, syscall.SIGCONT) // they may have ended
+	}
+}
+
+// Resume undoes Pause.
+func (c Child) Resume() {
+	if c.group != 0 {
+		_ = syscall.Kill(-c.group, syscall.SIGCONT)
+	}
 }
 
 // An Outcome is how a child ended.
@@ -64,6 +85,7 @@ type Outcome struct {
 }
 
 // Run runs a child and everything that it starts to their end. Ending ctx ends them.
+// Without a child, it runs only Drive.
 func Run(ctx context.Context, spec Spec) Outcome {
 	// The death signal is tied to the thread that started the child.
 	runtime.LockOSThread()
@@ -77,6 +99,12 @@ func Run(ctx context.Context, spec Spec) Outcome {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 
+	if len(spec.Argv) == 0 {
+		outcome := Outcome{Started: time.Now()}
+		spec.Drive(ctx, Child{})
+		outcome.Wall = time.Since(outcome.Started)
+		return outcome.stoppedBy(context.Cause(ctx), spec)
+	}
 	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.ExtraFiles = spec.Dir, Environment(spec.Env), spec.Locks
 	group := newGroup()
@@ -91,6 +119,16 @@ func Run(ctx context.Context, spec Spec) Outcome {
 	group.id = cmp.Or(group.id, cmd.Process.Pid)
 	if spec.Started != nil {
 		spec.Started(group.id)
+	}
+
+	if spec.Drive != nil {
+		var driving sync.WaitGroup
+		driving.Go(func() {
+			spec.Drive(ctx, Child{group.id})
+			stop(errDriven)
+		})
+		defer driving.Wait()
+		defer stop(nil)
 	}
 
 	exited := make(chan error, 1)
@@ -110,13 +148,10 @@ func Run(ctx context.Context, spec Spec) Outcome {
 	outcome.LineTimes = stdout.lineTimes
 	outcome.Err = describeExit(err)
 	if stopped {
-		outcome.Err = context.Cause(ctx)
-		if outcome.TimedOut = errors.Is(outcome.Err, errTimedOut); outcome.TimedOut {
-			outcome.Err = fmt.Errorf("it was still running after %s and was stopped", spec.Timeout)
-		}
+		outcome = outcome.stoppedBy(context.Cause(ctx), spec)
 	}
 	if errors.Is(err, errUndying) {
-		outcome.Err = fmt.Errorf("%w, and %w", outcome.Err, err)
+		outcome.Err = fmt.Errorf("%w, and %w", cmp.Or(outcome.Err, errDriven), err)
 	} else if cmd.ProcessState != nil {
 		outcome.CPU = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		if usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
@@ -126,7 +161,18 @@ func Run(ctx context.Context, spec Spec) Outcome {
 	return outcome
 }
 
+func (o Outcome) stoppedBy(cause error, spec Spec) Outcome {
+	switch o.Err, o.TimedOut = cause, errors.Is(cause, errTimedOut); {
+	case o.TimedOut:
+		o.Err = fmt.Errorf("it was still running after %s and was stopped", spec.Timeout)
+	case errors.Is(cause, errDriven):
+		o.Err = nil
+	}
+	return o
+}
+
 var (
+	errDriven   = errors.New("its work was done")
 	errTimedOut = errors.New("timed out")
 	errUndying  = errors.New("did not end even when it was killed, as happens when a driver hangs")
 	errFlood    = fmt.Errorf("it printed more than %d MB and was stopped", floodLimit>>20)
@@ -135,6 +181,7 @@ var (
 // terminate signals the whole group, because a child may be a wrapper script.
 func terminate(cmd *exec.Cmd, group *group, exited <-chan error) error {
 	group.signal(syscall.SIGTERM)
+	group.signal(syscall.SIGCONT)
 	select {
 	case err := <-exited:
 		group.end(true)

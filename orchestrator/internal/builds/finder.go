@@ -80,6 +80,9 @@ func (f *Finder) Unprepared() bool { return f.unprepared != "" }
 // Find returns an error for what the user has to correct, and a program with a
 // fault for what belongs in the receipts.
 func (f *Finder) Find(ctx context.Context, cell sweep.Cell) (Program, error) {
+	if f.Sweep.URL != "" {
+		return Program{Fault: f.unprepared}, nil
+	}
 	if cell.Build.IsKept() {
 		saved, ok := f.Copy(strings.TrimPrefix(cell.Build.Name, sweep.KeptPrefix))
 		if !ok {

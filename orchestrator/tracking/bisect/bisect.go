@@ -99,8 +99,8 @@ func (t Task) begin(ctx context.Context, line []receipts.Commit) (id string, err
 		return "", err
 	}
 	parts := []string{t.Options.RunID, t.Executor.Host.Name, t.Sweep.File, t.Sweep.Source, line[0].Hash, line[len(line)-1].Hash, fmt.Sprint(t.MarginPct, t.MaxRounds, t.Sweep.Devices)}
-	if t.Failed {
-		parts = append(parts, "failed")
+	if t.Failed || t.Sweep.Alerts.Resident {
+		parts = append(parts, fmt.Sprint(t.Failed, t.Sweep.Alerts.Resident))
 	}
 	for _, cell := range cells {
 		parts = append(parts, fmt.Sprintf("%q %q %q", cell.Point, cell.Conditions, cell.Tests))
@@ -118,7 +118,7 @@ func (t Task) begin(ctx context.Context, line []receipts.Commit) (id string, err
 
 func (t Task) search(ctx context.Context, id string, line []receipts.Commit) (receipts.Bisection, error) {
 	first, last := line[0].Hash, line[len(line)-1].Hash
-	options := orchestrator.ABOptions{Rule: abtest.Rule{MaxRounds: t.MaxRounds, MarginPct: t.MarginPct}}
+	options := orchestrator.ABOptions{Resident: t.Sweep.Alerts.Resident, Rule: abtest.Rule{MaxRounds: t.MaxRounds, MarginPct: t.MarginPct}}
 	if t.Failed {
 		options = lookingForFailures(min(t.MaxRounds, roundsToSeeACrash), t.Sweep.Runner.NewChecker != nil)
 	}

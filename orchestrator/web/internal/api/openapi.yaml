@@ -502,6 +502,7 @@ components:
         min_rounds: {type: integer, description: The fewest rounds before a verdict may end a cell.}
         max_rounds: {type: integer, description: By default 40.}
         check: {type: boolean, description: Also compare the sides' output.}
+        resident: {type: boolean, description: Keep both sides loaded and pair short requests.}
         until_proven: {type: boolean, description: Stop a cell once a loss past the margin is ruled out.}
         margin_pct: {type: number, format: double, description: By default 2.}
         precision_pct: {type: number, format: double, description: Go on until each interval is this narrow.}

@@ -36,13 +36,14 @@ type AB struct {
 	MinRounds     int      `json:"min_rounds,omitempty"`
 	UntilProven   bool     `json:"until_proven,omitempty"`
 	Check         bool     `json:"check,omitempty"`
+	Resident      bool     `json:"resident,omitempty"`
 }
 
 // SubmissionOf returns what a client sends for s.
 func SubmissionOf(s queue.Submission) Submission {
 	sent := Submission{Sweep: s.Sweep, Host: s.Host, Sets: s.Request.Sets, Tags: s.Request.Tags, Note: s.Request.Note}
 	if ab := s.Request.AB; ab != nil {
-		sent.AB = &AB{ab.Base, ab.Candidate, ab.Self, &ab.MaxRounds, &ab.MarginPct, ab.PrecisionPct, ab.BudgetSeconds, ab.MinRounds, ab.UntilProven, ab.Check}
+		sent.AB = &AB{ab.Base, ab.Candidate, ab.Self, &ab.MaxRounds, &ab.MarginPct, ab.PrecisionPct, ab.BudgetSeconds, ab.MinRounds, ab.UntilProven, ab.Check, ab.Resident}
 	}
 	return sent
 }
@@ -55,7 +56,7 @@ func (s Submission) forQueue(by string) (queue.Submission, error) {
 	if s.AB != nil {
 		ab := &queue.AB{
 			Base: s.AB.Base, Candidate: s.AB.Candidate, Self: s.AB.Self, PrecisionPct: s.AB.PrecisionPct, BudgetSeconds: s.AB.BudgetSeconds,
-			MinRounds: s.AB.MinRounds, UntilProven: s.AB.UntilProven, Check: s.AB.Check,
+			MinRounds: s.AB.MinRounds, UntilProven: s.AB.UntilProven, Check: s.AB.Check, Resident: s.AB.Resident,
 			MaxRounds: *cmp.Or(s.AB.MaxRounds, new(max(abtest.DefaultMaxRounds, s.AB.MinRounds))), MarginPct: *cmp.Or(s.AB.MarginPct, new(receipts.DefaultMarginPct)),
 		}
 		switch {
@@ -92,6 +93,9 @@ func commandFor(s queue.Submission) []string {
 		}
 		if ab.UntilProven {
 			command = append(command, "--wait", "--fail-on", "unproven")
+		}
+		if ab.Resident {
+			command = append(command, "--resident")
 		}
 		if ab.Check {
 			command = append(command, "--check")

@@ -3,7 +3,11 @@ package chart
 import "slices"
 
 // An Estimate is a change in percent. A nil pointer is not known.
-type Estimate struct{ Change, Low, High *float64 }
+type Estimate struct {
+	Change, Low, High *float64
+	// Aside is set for one of another kind, which is not to stretch the axis of the rest.
+	Aside bool
+}
 
 // A Forest is a forest plot: a row for each estimate, on one axis.
 type Forest struct {
@@ -25,14 +29,18 @@ type Whisker struct {
 // does not squeeze the others into a line.
 func NewForest(estimates []Estimate, marginPct float64) Forest {
 	values := []float64{-1.5*marginPct - 1, 1.5*marginPct + 1}
-	for _, estimate := range estimates {
+	fitted := slices.DeleteFunc(slices.Clone(estimates), func(e Estimate) bool { return e.Aside })
+	if len(fitted) == 0 {
+		fitted = estimates
+	}
+	for _, estimate := range fitted {
 		if estimate.Change != nil {
 			values = append(values, *estimate.Change)
 		}
 	}
 	low, high := slices.Min(values), slices.Max(values)
 	reach := max(high-low, 25)
-	for _, estimate := range estimates {
+	for _, estimate := range fitted {
 		if estimate.Low != nil && estimate.High != nil {
 			values = append(values, max(*estimate.Low, low-reach), min(*estimate.High, high+reach))
 		}
@@ -52,6 +60,11 @@ func NewForest(estimates []Estimate, marginPct float64) Forest {
 		if estimate.Low != nil && estimate.High != nil {
 			row.HasInterval, row.From, row.To = true, x.place(*estimate.Low), x.place(*estimate.High)
 			row.OpenLeft, row.OpenRight = *estimate.Low < x.low, *estimate.High > x.high
+		}
+		// An arrow at the edge stands for one that lies beyond it.
+		if row.Known && (*estimate.Change < x.low || *estimate.Change > x.high) {
+			left := *estimate.Change < x.low
+			row = Whisker{HasInterval: true, From: min(row.At, 97), To: max(row.At, 3), OpenLeft: left, OpenRight: !left}
 		}
 		forest.Rows = append(forest.Rows, row)
 	}

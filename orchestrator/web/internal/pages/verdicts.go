@@ -18,6 +18,7 @@ type verdictsView struct {
 	report.Report
 	Forest *forest
 	Table  table
+	Checks []table
 }
 
 // A forest has a name, a change and a verdict for each of its rows.
@@ -30,10 +31,11 @@ type forest struct {
 
 // verdictsOf shows the report that was made from these rows.
 func verdictsOf(whole report.Report, rows []receipts.Comparison) *verdictsView {
-	view := &verdictsView{Report: whole}
-	if len(rows) == 0 {
+	view := &verdictsView{Report: whole, Checks: mapped(whole.More, func(checks report.Table) table { return tableOf("Checks", checks) })}
+	if rows = slices.DeleteFunc(slices.Clone(rows), report.IsCheck); len(rows) == 0 {
 		return view
 	}
+	means := whole.Table.Rows[len(rows):]
 	shown := lo.Range(len(rows))
 	if len(rows) > mostRows {
 		// What is cut must not be what the reader came for.
@@ -47,12 +49,13 @@ func verdictsOf(whole report.Report, rows []receipts.Comparison) *verdictsView {
 	}
 	cells := whole.Table
 	cells.Rows = mapped(shown, func(i int) []string { return whole.Table.Rows[i] })
+	cells.Rows = append(cells.Rows, means...)
 	rows = mapped(shown, func(i int) receipts.Comparison { return rows[i] })
 	view.Table = tableOf("Verdicts", cells)
 
 	margin := rows[0].MarginPct
 	estimates := mapped(rows, func(row receipts.Comparison) chart.Estimate {
-		return chart.Estimate{Change: row.DeltaPct, Low: row.CILowPct, High: row.CIHighPct}
+		return chart.Estimate{Change: row.DeltaPct, Low: row.CILowPct, High: row.CIHighPct, Aside: row.Metric == receipts.KLDivergence || row.Metric == receipts.Perplexity}
 	})
 	view.Forest = &forest{
 		Forest:  chart.NewForest(estimates, margin),
