@@ -114,19 +114,30 @@ func checkPrograms(ctx context.Context) []finding {
 			bench = finding{"llama-bench", missing, path + " does not run: " + err.Error()}
 		}
 	}
-	quantize := finding{"llama-quantize", absent, "only needed to quantize on demand" + getLlama}
-	if path, ok := userdirs.LlamaTool("llama-quantize"); ok {
-		quantize = finding{"llama-quantize", fine, path}
+	findings := []finding{bench}
+	for _, tool := range [][2]string{
+		{"llama-quantize", "to quantize on demand"}, {"llama-perplexity", "for --check and quality"}, {"llama-imatrix", "for calibration"},
+		{"llama-server", "by the server runner and --resident"}, {"llama-batched-bench", "by the batched-bench runner"},
+		{"test-backend-ops", "by the backend-ops runner; build llama.cpp with -DLLAMA_BUILD_TESTS=ON"},
+	} {
+		if path, ok := userdirs.LlamaTool(tool[0]); ok {
+			findings = append(findings, finding{tool[0], fine, path})
+		} else {
+			findings = append(findings, finding{tool[0], absent, "only needed " + tool[1]})
+		}
 	}
-	git := finding{"git", absent, "only needed for builds from a repository"}
-	if path, err := exec.LookPath("git"); err == nil {
-		git = finding{"git", fine, path}
+	for _, tool := range [][2]string{{"git", "for builds from a repository"}, {"cmake", "by --repo"}} {
+		if path, err := exec.LookPath(tool[0]); err == nil {
+			findings = append(findings, finding{tool[0], fine, path})
+		} else {
+			findings = append(findings, finding{tool[0], absent, "only needed " + tool[1]})
+		}
 	}
 	nvcc := finding{"nvcc", absent, "only needed for a build that is a .cu file"}
 	if path, ok := cuda.FindNVCC(); ok {
 		nvcc = finding{"nvcc", fine, path}
 	}
-	return []finding{bench, quantize, git, nvcc}
+	return append(findings, nvcc)
 }
 
 func checkGPUs(ctx context.Context, host *devices.Host) []finding {

@@ -80,6 +80,8 @@ func (c *client) send(ctx context.Context, path string, body []byte) (io.ReadClo
 	if request.Header.Set("Content-Type", "application/json"); c.key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.key)
 	}
+	// This has it sent again, with its clock running, if the server had just closed the idle connection that it took.
+	request.Header["Idempotency-Key"] = nil
 	response, err := c.http.Do(request)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return nil, errors.New(c.quoted([]byte(withURL.Err.Error())))
