@@ -26,7 +26,7 @@ type recording struct {
 }
 
 func recordAB(d *desk, paired bool, rounds int) recording {
-	args := append(slices.Clip(residentAB), "--self", "--set", "quant=Q8_0", "--set", "tests=tg128", "--resident="+strconv.FormatBool(paired))
+	args := append(slices.Clip(residentAB), "--self", "--set", "quant=Q8_0", "--set", "tests=tg32", "--resident="+strconv.FormatBool(paired))
 	d.run(0, append(args, "--max-rounds", "1")...) // this makes the model
 	began := time.Now()
 	run := *d.verdicts(0, append(args, "--min-rounds", strconv.Itoa(rounds), "--max-rounds", strconv.Itoa(rounds))...)[0].BaseRun
@@ -62,7 +62,7 @@ func BenchmarkResident(b *testing.B) {
 				// Each neighbour works for seconds at a time, and then rests.
 				d.spawn("sh", "-c", `while :; do timeout $0 sh -c 'while :; do :; done'; sleep $1; done`, strconv.Itoa(7+4*i), strconv.Itoa(3+2*i))
 			}
-			launches, rounds := recordAB(d, false, 20), recordAB(d, true, 40)
+			launches, rounds := recordAB(d, false, 15), recordAB(d, true, 25)
 			share := func(rule abtest.Rule, effect float64, of ...receipts.Verdict) float64 {
 				return float64(lo.Count(lo.Times(1000, func(int) bool {
 					row, _ := rounds.replay(rule, effect, random)

@@ -85,7 +85,10 @@ func TestLabelsOfNeighboursDoNotCoverEachOther(t *testing.T) {
 }
 
 func TestAVastIntervalRunsOffTheForest(t *testing.T) {
-	forest := NewForest([]Estimate{{new(10.0), new(8.0), new(12.0)}, {new(-5.0), new(-20.0), new(1e9)}, {}}, 2)
+	forest := NewForest([]Estimate{{new(10.0), new(8.0), new(12.0), false}, {new(-5.0), new(-20.0), new(1e9), false}, {}, {Change: new(12e3), Aside: true}}, 2)
+	if loss := forest.Rows[3]; loss.Known || !loss.OpenRight {
+		t.Errorf("the one that is aside is %+v", loss)
+	}
 	narrow, vast, unknown := forest.Rows[0], forest.Rows[1], forest.Rows[2]
 	if narrow.From <= forest.MarginLeft+forest.MarginWidth || narrow.To-narrow.From < 5 || narrow.OpenRight {
 		t.Errorf("the narrow interval is %+v", narrow)
