@@ -7,3 +7,6 @@ create index on benchd_private.runs (id) where misdated;
 
 -- What changed around a step, by which later series are told to share its alert or not.
 alter table benchd_private.alert_series add column causes bigint[] not null default '{}';
+
+-- The account, or the token, that asked for a job to stop.
+alter table benchd_private.jobs add column cancelled_by text;

@@ -17,7 +17,7 @@ func (a *app) cancelCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := q.Cancel(cmd.Context(), args[0]); err != nil {
+			if err := q.Cancel(cmd.Context(), args[0], accountName()); err != nil {
 				return err
 			}
 			job, err := q.Get(cmd.Context(), args[0])

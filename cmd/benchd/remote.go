@@ -48,7 +48,7 @@ type jobQueue interface {
 	Submit(context.Context, queue.Submission) (run string, err error)
 	Get(ctx context.Context, run string) (queue.Job, error)
 	List(ctx context.Context, ended int) ([]queue.Job, error)
-	Cancel(ctx context.Context, run string) error
+	Cancel(ctx context.Context, run, by string) error
 	Hosts(context.Context) ([]queue.Host, error)
 }
 

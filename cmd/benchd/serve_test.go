@@ -157,7 +157,7 @@ func TestSweepFilesReloadAndABrokenOneKeepsItsLastGoodVersion(t *testing.T) {
 	d.logged(daemon, "sweep loaded", 2)
 	d.write("sweeps/a.yaml", sweep(3)+"ronds: 2\n")
 	d.write("sweeps/b.yml", sweep(4))
-	d.untilSQL("cardinality(sweeps) = 2 and broken <> '{}' from hosts")
+	d.untilSQL("cardinality(sweeps) = 2 and broken::text like '%last good version is still served%' from hosts")
 	d.run(0, "queue").says("a.yaml:4: unknown key")
 	d.run(0, "submit", "a", "--wait")
 	d.run(0, "submit", "b", "--wait").says("b: 1 receipt (1 ok)")

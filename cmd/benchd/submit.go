@@ -143,7 +143,7 @@ func abandon(ctx context.Context, q dispatcher, run string, cancel bool) error {
 	// A CI runner waits only a few seconds before it kills.
 	ctx, giveUp := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer giveUp()
-	if err := q.Cancel(ctx, run); err != nil {
+	if err := q.Cancel(ctx, run, accountName()); err != nil {
 		return fmt.Errorf("interrupted, and run %s was not cancelled: %w", run, err)
 	}
 	return fmt.Errorf("interrupted; run %s is cancelled", run)

@@ -50,6 +50,9 @@ language sql stable as $$
                ('run', 'runs', 'run_id', 'name'), ('sweep', 'runs', 'run_id', 'sweep'),
                ('metric', 'workloads', 'workload_id', 'metric')
         union all
+        select 'series_id', 'workloads', 'workload_id', 'series::text'
+        where not exists (select from benchd_private.condition_keys k where k.key = 'series_id')
+        union all
         select k.key, 'workloads', 'workload_id', format('conditions ->> %L', k.key)
         from benchd_private.condition_keys k where k.class in ('workload', 'machine')
         union all
@@ -89,6 +92,7 @@ language sql stable as $$
             -- git and llama-bench shorten a commit to different lengths.
             when t.key = 'commit' and t.value ~ '^[0-9a-f]{7,}$' then
                 format('(starts_with(%1$s, %2$L) or length(%1$s) >= 7 and starts_with(%2$L, %1$s))', own.expression, t.value)
+            when l.expression = 'series::text' and t.value ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' then format('series = %L', t.value)
             when t.key = 'label' then format('left(r.label, 100) = %L and r.label = %L', left(t.value, 100), t.value)
             when l.expression like 'conditions %' then format('conditions @> %L', jsonb_build_object(t.key, t.value))
             else format('%s = %L', own.expression, t.value) end, ' and ') as tests

@@ -177,7 +177,11 @@ func (s *sweepFiles) offer(ctx context.Context, host *devices.Host) queue.Offer 
 			}
 		}
 		if file.err != nil {
-			offer.Broken[path] = receipts.Storable(file.err.Error())
+			consequence := " (it is not served)"
+			if _, unusable := offer.Broken[path]; file.sweep != nil && !unusable {
+				consequence = " (its last good version is still served)"
+			}
+			offer.Broken[path] = receipts.Storable(file.err.Error()) + consequence
 		}
 	}
 	offer.Devices = host.Inventory(ctx, catalogs...)

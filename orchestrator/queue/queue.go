@@ -26,6 +26,7 @@ type State string
 
 // The states that code acts on. The view queue lists them all.
 const (
+	Queued    State = "queued"
 	Stalled   State = "stalled"
 	Finished  State = "finished"
 	Failed    State = "failed"
@@ -33,7 +34,7 @@ const (
 	Cancelled State = "cancelled"
 )
 
-// A Job is a row of the view queue.
+// A Job is a row of the view queue, with who cancelled it.
 type Job struct {
 	Run         string     `json:"run"`
 	Sweep       string     `json:"sweep"`
@@ -48,6 +49,8 @@ type Job struct {
 	FinishedAt  *time.Time `json:"finished_at"`
 	Progress    *string    `json:"progress"`
 	Error       *string    `json:"error"`
+	// CancelledBy is the account or the token that asked for it to stop, if that is known.
+	CancelledBy string `json:"cancelled_by,omitempty"`
 	// Request is whatever its writer put there, and is read with ParseRequest.
 	Request json.RawMessage `json:"request"`
 }
@@ -110,9 +113,11 @@ func userErrorf(format string, args ...any) error {
 	return &store.QueryError{Message: fmt.Sprintf(format, args...)}
 }
 
+const selectJobs = `select to_json(q) from (select shown.*, j.cancelled_by from benchd.queue shown join benchd_private.jobs j using (run)) q `
+
 // Get returns one job.
 func (q *Queue) Get(ctx context.Context, run string) (job Job, err error) {
-	err = q.pool.QueryRow(ctx, `select to_json(q) from benchd.queue q where run = $1`, run).Scan(&job)
+	err = q.pool.QueryRow(ctx, selectJobs+`where run = $1`, run).Scan(&job)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = userErrorf(`the queue has no run %q; "benchd queue" lists them`, run)
 	}
@@ -122,15 +127,15 @@ func (q *Queue) Get(ctx context.Context, run string) (job Job, err error) {
 // List returns the jobs that have not ended, and then the latest that have, up to so many.
 func (q *Queue) List(ctx context.Context, ended int) ([]Job, error) {
 	rows, _ := q.pool.Query(ctx, `
-		(select to_json(q) from benchd.queue q where finished_at is null order by state <> 'running', tick is not null, submitted_at)
+		(`+selectJobs+`where finished_at is null order by state <> 'running', tick is not null, submitted_at)
 		union all
-		(select to_json(q) from benchd.queue q where finished_at is not null order by finished_at desc limit $1)`, ended)
+		(`+selectJobs+`where finished_at is not null order by finished_at desc limit $1)`, ended)
 	return pgx.CollectRows(rows, pgx.RowTo[Job])
 }
 
 // Cancel ends a job that waits or whose daemon is away, and tells a daemon that
 // is running one to stop. What was measured is kept.
-func (q *Queue) Cancel(ctx context.Context, run string) error {
+func (q *Queue) Cancel(ctx context.Context, run, by string) error {
 	job, err := q.Get(ctx, run)
 	if err != nil {
 		return err
@@ -141,8 +146,8 @@ func (q *Queue) Cancel(ctx context.Context, run string) error {
 	return pgx.BeginFunc(ctx, q.pool, func(tx pgx.Tx) error {
 		var inProgress bool
 		err := tx.QueryRow(ctx, `
-			update benchd_private.jobs set cancelling = true where run = $1
-			returning state = 'running' and daemon in (select id from benchd_private.live_daemons)`, run).Scan(&inProgress)
+			update benchd_private.jobs set cancelling = true, cancelled_by = coalesce(cancelled_by, $2) where run = $1
+			returning state = 'running' and daemon in (select id from benchd_private.live_daemons)`, run, receipts.Storable(by)).Scan(&inProgress)
 		if err == nil && !inProgress {
 			err = end(ctx, tx, run, "", Cancelled, "")
 		}

@@ -29,6 +29,8 @@ type Submission struct {
 	Host    string
 	By      string
 	Request Request
+	// OncePer, if set, makes it the same run as an equal one that was submitted within that time and has not ended.
+	OncePer time.Duration
 }
 
 // Submit queues a run on the least busy daemon that has the sweep, and returns
@@ -54,6 +56,15 @@ func (q *Queue) SubmitIn(ctx context.Context, tx pgx.Tx, submission Submission) 
 	err = tx.QueryRow(ctx, `select pg_advisory_xact_lock($1), (select count(*) from benchd_private.jobs where finished_at is null)`, placementLock).Scan(nil, &waiting)
 	if err != nil {
 		return "", err
+	}
+	if submission.OncePer > 0 {
+		err = tx.QueryRow(ctx, `
+			select coalesce(max(run), '') from benchd_private.jobs
+			where finished_at is null and (sweep, request, coalesce(wanted_host, ''), submitted_by) = ($1, $2::jsonb, $3, $4) and submitted_at > now() - $5::interval`,
+			submission.Sweep, request, submission.Host, submission.By, submission.OncePer).Scan(&run)
+		if err != nil || run != "" {
+			return run, err
+		}
 	}
 	if waiting >= mostWaiting {
 		return "", userErrorf("%d runs are waiting, which is the limit; wait, or cancel some", waiting)

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,6 +20,24 @@ func (s *Sweep) Choose(key string, values []string) error {
 		return &Error{Message: err.Error()}
 	}
 	return nil
+}
+
+// Choices returns the keys for which the file names several values, with those in its order.
+func (s *Sweep) Choices() map[string][]string {
+	choices := map[string][]string{}
+	for _, build := range s.Builds {
+		choices["build"] = append(choices["build"], build.Name)
+	}
+	for _, axis := range s.axes {
+		choices[axis.key] = axis.values
+	}
+	// Which models a wildcard matches, only the sweep's host knows.
+	if !s.HasModelWildcard() {
+		_, all := s.modelsNamed("")
+		choices["model"] = lo.Uniq(all)
+	}
+	maps.DeleteFunc(choices, func(_ string, values []string) bool { return len(values) < 2 })
+	return choices
 }
 
 var refName = regexp.MustCompile(`^\w[\w./+@~^-]*$`)

@@ -4,19 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/samber/lo"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
 )
-
-// longestNote is in bytes.
-const longestNote = 4096
 
 // An AlertFilter says which alerts to read. Its zero value reads all.
 type AlertFilter struct {
@@ -47,25 +41,19 @@ func Alerts(ctx context.Context, db *store.Store, filter AlertFilter) ([]receipt
 // Alert returns one alert. If there is none, the error is a store.QueryError.
 func Alert(ctx context.Context, db *store.Store, id int64) (alert receipts.Alert, err error) {
 	err = db.Pool().QueryRow(ctx, `select to_json(a) from benchd.alerts a where id = $1`, id).Scan(&alert)
+	return alert, orNoAlert(err, id)
+}
+
+func orNoAlert(err error, id int64) error {
 	if errors.Is(err, pgx.ErrNoRows) {
-		err = &store.QueryError{Message: fmt.Sprintf(`there is no alert %d; "benchd alerts --all" lists them`, id)}
+		return &store.QueryError{Message: fmt.Sprintf(`there is no alert %d; "benchd alerts --all" lists them`, id)}
 	}
-	return alert, err
+	return err
 }
 
 // SetAlertState records a person's decision, and returns the alert as it is then.
 func SetAlertState(ctx context.Context, db *store.Store, id int64, state receipts.AlertState, note, by string) (receipts.Alert, error) {
-	switch {
-	case !slices.Contains(receipts.AlertStates(), state):
-		return receipts.Alert{}, &store.QueryError{Message: fmt.Sprintf("%q is no state of an alert; choose from open, confirmed, dismissed, accepted and fixed", state)}
-	case len(note) > longestNote:
-		return receipts.Alert{}, &store.QueryError{Message: fmt.Sprintf("a note may have at most %d bytes; shorten it", longestNote)}
-	}
-	_, err := db.Pool().Exec(ctx, `
-		with changed as (update benchd_private.alerts set state = $2, updated_at = now() where id = $1 and state <> 'suspect' returning id)
-		insert into benchd_private.alert_events (alert_id, state, set_by, note) select id, $2, $3, $4 from changed`,
-		id, state, receipts.Storable(by), lo.EmptyableToPtr(receipts.Storable(note)))
-	if err != nil {
+	if err := Triage(ctx, db, id, Decision{State: &state, Note: note, By: by}); err != nil {
 		return receipts.Alert{}, err
 	}
 	return Alert(ctx, db, id)

@@ -37,7 +37,7 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request, status int, mess
 	case status == http.StatusUnauthorized && !writes(r):
 		s.site.SignIn(w, r, status, r.URL.RequestURI(), "")
 	case status == http.StatusUnauthorized:
-		s.site.SignIn(w, r, status, "/", "Sign in, and then make the change again.")
+		s.site.SignInToChange(w, r)
 	default:
 		s.site.Problem(w, r, status, message)
 	}

@@ -76,7 +76,7 @@ func New(config Config) (s *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.site = pages.New(pages.Config{Store: s.store, Settle: config.Settle, Log: config.Log})
+	s.site = pages.New(pages.Config{Store: s.store, FindToken: s.keyring.Find, Settle: config.Settle, Log: config.Log})
 	s.http = &http.Server{
 		Handler: s.routes(), MaxHeaderBytes: largestHeader, ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
 		// A request that is let in gets deadlines of its own.

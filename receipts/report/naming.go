@@ -19,3 +19,6 @@ func Distinguish(sets []receipts.Conditions) Table {
 	keys := columnsFor(sets)
 	return Table{Columns: keys, Rows: mapped(sets, func(set receipts.Conditions) []string { return valuesOf(set, keys) })}
 }
+
+// InNaturalOrder compares texts so that "b999" comes before "b1000".
+func InNaturalOrder(a, b string) int { return inNaturalOrder(a, b) }

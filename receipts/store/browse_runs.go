@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,67 +22,108 @@ type RunOutcome struct {
 	// Measured is set if a receipt is ok. Failures counts those that are neither ok nor skipped.
 	Measured bool
 	Failures int
-	// Job is the state of the run's job in the queue while that is open, or if it ended without a run.
+	// Undated is set for an import whose receipts have no time. StartedAt is then that of the import.
+	Undated bool
+	// Job is the state of the run's job in the queue while that is open, if it was cancelled, or if it has no run.
 	Job string
 }
+
+// undated tests a row of runs named run.
+const undated = `(run.kind = 'import' and not exists (select from benchd_private.receipts r where r.run_id = run.id and r.measured_at is not null offset 0))`
 
 // outcome is the columns of a RunOutcome, for a row of runs named run.
 const outcome = `
 	run.name, run.kind, coalesce(run.sweep, ''), coalesce(run.host, ''), run.started_at, run.finished_at, run.interrupted,
 	exists (select from benchd_private.receipts r where r.run_id = run.id and r.status = 'ok' offset 0),
-	(select count(*) from benchd_private.receipts r where r.run_id = run.id and r.status <> 'ok' and r.status <> 'skipped'),
-	case when run.finished_at is not null then ''
-		else coalesce((select q.state from benchd.queue q where q.run = run.name and q.finished_at is null), '') end`
+	(select count(*) from benchd_private.receipts r where r.run_id = run.id and r.status <> 'ok' and r.status <> 'skipped'), ` + undated + `,
+	case when run.finished_at is not null and not run.interrupted then ''
+		else coalesce((select q.state from benchd.queue q where q.run = run.name and (q.finished_at is null or q.state = 'cancelled')), '') end`
 
 // A RunEntry is a line of the list of runs.
 type RunEntry struct {
 	RunOutcome
 	Note     string
 	Receipts int
+	// These are what its receipts name. Files are those that it was imported from.
+	Models, GPUs, Backends, Files []string
 }
 
 // A RunChoice narrows the list of runs. An empty field leaves out nothing.
 type RunChoice struct {
 	ID, Sweep, Host string
 	Kind            receipts.RunKind
-	// Text is looked for in the ID, the sweep's name and the note.
+	// Text is words, each of which has to occur in the ID, the sweep, the host or the note,
+	// or in a receipt's model, quant, GPU, backend or source file.
 	Text string
 }
 
+// mostWords bounds a search, each word of which costs a query.
+const mostWords = 8
+
 // BrowseRuns returns a stretch of the runs, newest first.
 func (s *Store) BrowseRuns(ctx context.Context, choice RunChoice, offset, limit int) ([]RunEntry, error) {
+	args := []any{
+		receipts.Storable(choice.Sweep), receipts.Storable(choice.Host), receipts.Storable(string(choice.Kind)), receipts.Storable(choice.ID), offset, limit,
+	}
+	words := strings.Fields(receipts.Storable(choice.Text))
+	if len(words) > mostWords {
+		return nil, &QueryError{fmt.Sprintf("a search may have %d words; leave some out", mostWords)}
+	}
+	var tests string
+	for _, word := range words {
+		// With the IDs in hand, the planner can tell a rare word from one that most runs have.
+		var workloads, contexts, forms []int32
+		err := s.pool.QueryRow(ctx, `
+			select array(select id from benchd_private.workloads where strpos(lower(concat_ws(' ', model, quant, gpu)), lower($1)) > 0),
+				array(select id from benchd_private.contexts where strpos(lower(conditions ->> 'backends'), lower($1)) > 0),
+				array(select id from benchd_private.forms where strpos(lower(fixed ->> 'source_file'), lower($1)) > 0)`, word).Scan(&workloads, &contexts, &forms)
+		if err != nil {
+			return nil, err
+		}
+		args = append(args, word, workloads, contexts, forms)
+		tests += fmt.Sprintf(` and (strpos(lower(concat_ws(' ', name, sweep, host, note)), lower($%d)) > 0
+			or exists (select from benchd_private.receipts r where r.run_id = run.id and (r.workload_id = any($%d::int[]) or r.context_id = any($%d::int[])))
+			or kind = 'import' and exists (select from benchd_private.receipts r where r.run_id = run.id and r.form_id = any($%d::int[]) offset 0))`,
+			len(args)-3, len(args)-2, len(args)-1, len(args))
+	}
 	rows, _ := s.pool.Query(ctx, `
-		select `+outcome+`, coalesce(run.note, ''), (select count(*) from benchd_private.receipts r where r.run_id = run.id)
+		select `+outcome+`, coalesce(run.note, ''), own.receipts,
+			array(select distinct model from benchd_private.workloads where id = any(own.workloads) and model is not null order by 1),
+			array(select distinct gpu from benchd_private.workloads where id = any(own.workloads) and gpu is not null order by 1),
+			array(select distinct conditions ->> 'backends' from benchd_private.contexts where id = any(own.contexts) and conditions ? 'backends' order by 1),
+			array(select distinct fixed ->> 'source_file' from benchd_private.forms where id = any(own.forms) and fixed ? 'source_file' order by 1)
 		from (
-			select * from benchd_private.runs
-			where $7 in ('', name) and $1 in ('', sweep) and $2 in ('', host) and $3 in ('', kind)
-				and ($4 = '' or strpos(lower(concat_ws(' ', name, sweep, note)), lower($4)) > 0)
+			select * from benchd_private.runs run
+			where $1 in ('', sweep) and $2 in ('', host) and $3 in ('', kind) and $4 in ('', name)`+tests+`
 			order by started_at desc, id desc offset $5 limit $6) run
-		order by started_at desc, id desc`,
-		receipts.Storable(choice.Sweep), receipts.Storable(choice.Host), receipts.Storable(string(choice.Kind)), receipts.Storable(choice.Text),
-		offset, limit, receipts.Storable(choice.ID))
+		cross join lateral (
+			select count(*) as receipts, array_agg(distinct workload_id) as workloads, array_agg(distinct context_id) as contexts,
+				array_agg(distinct form_id) filter (where run.kind = 'import') as forms
+			from benchd_private.receipts where run_id = run.id) own
+		order by started_at desc, id desc`, append([]any{s.replanned()}, args...)...)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[RunEntry])
 }
 
-// RunChoices returns the sweeps, hosts and kinds that runs have: the first 500 of each.
+// RunChoices is Choices for the sweeps, hosts and kinds that runs have.
 func (s *Store) RunChoices(ctx context.Context) (map[string][]string, error) {
 	var sweeps, hosts, kinds []string
 	err := s.pool.QueryRow(ctx, `
-		select array(select distinct sweep from benchd_private.runs where sweep is not null order by 1 limit 500),
-			array(select distinct host from benchd_private.runs where host is not null order by 1 limit 500),
-			array(select distinct kind from benchd_private.runs order by 1)`).Scan(&sweeps, &hosts, &kinds)
+		select array(select distinct sweep from benchd_private.runs where sweep is not null order by 1 limit $1),
+			array(select distinct host from benchd_private.runs where host is not null order by 1 limit $1),
+			array(select distinct kind from benchd_private.runs order by 1)`, MostChoices+1).Scan(&sweeps, &hosts, &kinds)
 	return map[string][]string{"sweep": sweeps, "host": hosts, "kind": kinds}, err
 }
 
-// RunsSince returns the runs since a time that are no A/B, newest first. A job
-// that failed or was refused before its run began counts as one.
+// RunsSince returns the sweeps' runs and the dated imports since a time, newest first. A job that
+// has no run counts as one if a schedule queued it, or if it failed or was refused.
 func (s *Store) RunsSince(ctx context.Context, since time.Time) ([]RunOutcome, error) {
 	rows, _ := s.pool.Query(ctx, `
-		select `+outcome+` from benchd_private.runs run where kind <> 'ab' and started_at >= $1 and sweep is not null
+		select `+outcome+` from benchd_private.runs run
+		where (kind = 'import' or kind = 'run' and sweep is not null) and started_at >= $1 and not misdated and not `+undated+`
 		union all
-		select q.run, 'run', q.sweep, q.host, coalesce(q.started_at, q.submitted_at), q.finished_at, false, false, 0, q.state
+		select q.run, 'run', q.sweep, q.host, coalesce(q.started_at, q.submitted_at), q.finished_at, false, false, 0, false, q.state
 		from benchd.queue q
-		where q.finished_at >= $1 and q.state in ('failed', 'refused') and q.kind in ('tick', 'submission')
+		where (q.finished_at is null or q.finished_at >= $1) and (q.kind = 'tick' or q.kind = 'submission' and q.state in ('failed', 'refused'))
 			and not exists (select from benchd_private.runs where name = q.run)
 		order by 5 desc, 1`, since)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[RunOutcome])

@@ -13,29 +13,18 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 )
 
-// Choices returns, for the conditions model, quant, test, gpu and host, the
-// values that are stored: the first 500 of each.
-func (s *Store) Choices(ctx context.Context) (choices map[string][]string, err error) {
-	err = s.pool.QueryRow(ctx, `
-		select coalesce(jsonb_object_agg(key, choices[:500]), '{}') from (
-			select key, array_agg(value order by value) as choices from (
-				select case when model is not null then 'model' when quant is not null then 'quant' when test is not null then 'test'
-						when gpu is not null then 'gpu' else 'host' end as key,
-					coalesce(model, quant, test, gpu, host) as value
-				from benchd_private.workloads group by grouping sets (model, quant, test, gpu, host)) found
-			where value is not null group by key) by_key`).Scan(&choices)
-	return choices, err
-}
-
 // A SeriesEntry is a line of the list of series.
 type SeriesEntry struct {
 	ID         string
 	Conditions receipts.Conditions
 	Metric     string
 	Lane       string
-	// Recent holds the medians of the latest runs, oldest first, and LastAt the time of the newest.
+	// Recent holds the medians of the latest runs that have one, oldest first.
 	Recent []float64
-	LastAt *time.Time
+	// The rest is of the newest run. LastAt is nil if it is undated, and Failures counts what is neither ok nor skipped.
+	LastAt       *time.Time
+	OK, Failures int
+	Backends     string
 }
 
 // BrowseSeries returns the series that have a matching receipt, in the order of
@@ -46,18 +35,27 @@ func (s *Store) BrowseSeries(ctx context.Context, selector receipts.Selector, af
 		return nil, err
 	}
 	rows, _ := s.pool.Query(ctx, `
-		select shown.series::text, w.conditions, w.metric, w.lane, coalesce(recent.medians, '{}'), recent.last_at
+		select shown.series::text, w.conditions, w.metric, w.lane, coalesce(recent.medians, '{}'), recent.last_at, coalesce(recent.ok, 0), coalesce(recent.failures, 0),
+			coalesce((select conditions ->> 'backends' from benchd_private.contexts where id = recent.context), '')
 		from unnest($1::uuid[]) with ordinality as shown (series, place)
 		cross join lateral (select * from benchd_private.workloads where series = shown.series limit 1) w
 		cross join lateral (
-			select array_agg(median order by at nulls first) as medians, max(at) as last_at from (
-				select percentile_cont(0.5) within group (order by r.value) as median, max(r.measured_at) as at
+			select array_agg(median order by age desc) filter (where median is not null) as medians, max(at) as last_at,
+				min(ok) filter (where age = 1) as ok, min(failures) filter (where age = 1) as failures,
+				-- A launch that failed may not have named its backend.
+				(array_agg(context order by ok = 0, age))[1] as context
+			from (
+				select percentile_cont(0.5) within group (order by r.value) filter (where r.status = 'ok') as median, max(r.measured_at) as at,
+					count(*) filter (where r.status = 'ok') as ok, count(*) filter (where r.status <> 'ok') as failures,
+					coalesce(max(r.context_id) filter (where r.status = 'ok'), max(r.context_id)) as context,
+					row_number() over (order by max(r.measured_at) desc nulls last, r.run_id desc) as age
 				from benchd_private.workloads member cross join lateral (
-					select r.id, r.run_id, r.value, r.measured_at from benchd_private.receipts r
-					where r.workload_id = member.id and r.status = 'ok' and r.run_id not in (select id from benchd_private.runs where kind = 'ab')
+					select r.id, r.run_id, r.context_id, r.form_id, r.status, r.value, r.measured_at from benchd_private.receipts r
+					where r.workload_id = member.id and r.status <> 'skipped' and r.run_id not in (`+outsideSeries+`)
 					order by r.measured_at desc nulls last limit 150) r
 				where member.series = shown.series and r.id not in (select receipt_id from benchd_private.standing_retractions)
-				group by r.run_id order by at desc nulls last limit 30) runs) recent
+					and (r.status = 'ok' or not exists (select from benchd_private.forms f where f.id = r.form_id and f.fixed ? 'retried'))
+				group by r.run_id order by age limit 30) runs) recent
 		order by place`, ids)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[SeriesEntry])
 }

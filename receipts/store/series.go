@@ -39,6 +39,8 @@ type Point struct {
 	// failure. At and Conditions are that receipt's.
 	Receipt string
 	At      time.Time
+	// Undated is set if that receipt has no time. At is then that of its import.
+	Undated bool
 	// Conditions are those of the build and the environment. Points share them.
 	Conditions receipts.Conditions
 	// Value and PeakMemGB are medians over the ok receipts, and nil without any.
@@ -300,7 +302,7 @@ func (r *seriesReader) point(ofRun []reading) Point {
 	first := ofRun[max(0, slices.IndexFunc(ofRun, func(one reading) bool { return one.ok }))]
 	point := r.runs[first.run]
 	point.Receipt, point.Conditions = first.id, r.contexts[first.context]
-	if first.at.Valid {
+	if point.Undated = !first.at.Valid; !point.Undated {
 		point.At = first.at.Time
 	}
 	point.At = point.At.In(time.UTC)

@@ -46,8 +46,8 @@ func (c *Client) List(ctx context.Context, ended int) (jobs []queue.Job, err err
 	return jobs, err
 }
 
-// Cancel stops a job.
-func (c *Client) Cancel(ctx context.Context, run string) error {
+// Cancel stops a job, in the name of the client's token.
+func (c *Client) Cancel(ctx context.Context, run, _ string) error {
 	return c.call(ctx, request{method: http.MethodPost, path: "/queue/" + url.PathEscape(run) + "/cancel", once: true}, new(queue.Job))
 }
 

@@ -526,6 +526,7 @@ components:
         finished_at: {type: string, format: date-time, nullable: true}
         progress: {type: string, nullable: true}
         error: {type: string, nullable: true}
+        cancelled_by: {type: string, description: "The account or the token that cancelled it, if one did."}
         request: {type: object, additionalProperties: true, description: What was asked for.}
     Host:
       type: object

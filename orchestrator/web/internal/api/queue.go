@@ -16,7 +16,7 @@ func submit(c *call) (any, error) {
 	if err := readBody(c.Body, &asked); err != nil {
 		return nil, err
 	}
-	submission, err := asked.forQueue(access.Writer(c.Context()))
+	submission, err := asked.ForQueue(access.Writer(c.Context()))
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func cancel(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := q.Cancel(c.Context(), job.Run); err != nil {
+	if err := q.Cancel(c.Context(), job.Run, access.Writer(c.Context())); err != nil {
 		return nil, askedAs(http.StatusConflict, err)
 	}
 	return q.Get(c.Context(), job.Run)

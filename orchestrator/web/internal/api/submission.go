@@ -48,7 +48,8 @@ func SubmissionOf(s queue.Submission) Submission {
 	return sent
 }
 
-func (s Submission) forQueue(by string) (queue.Submission, error) {
+// ForQueue checks the submission, and fills in its defaults.
+func (s Submission) ForQueue(by string) (queue.Submission, error) {
 	queued := queue.Submission{Sweep: s.Sweep, Host: s.Host, By: by, Request: queue.Request{Sets: s.Sets, Tags: s.Tags, Note: s.Note}}
 	if s.Sweep == "" {
 		return queued, badRequestf(`"sweep" is missing; %s/devices lists those that each host serves`, Prefix)

@@ -2,7 +2,9 @@ package pages
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,6 +104,8 @@ type alertView struct {
 	Command          string
 	Decisions        []decision
 	History          []alertEvent
+	// Note is one that has not been recorded, and Problem says why.
+	Note, Problem string
 }
 
 type alertEvent struct {
@@ -117,7 +121,9 @@ func (v visit) alertID() (int64, error) {
 	return id, nil
 }
 
-func (v visit) alert() (page, error) {
+func (v visit) alert() (page, error) { return v.alertPage("", http.StatusOK) }
+
+func (v visit) alertPage(problem string, status int) (page, error) {
 	id, err := v.alertID()
 	if err != nil {
 		return page{}, err
@@ -130,9 +136,14 @@ func (v visit) alert() (page, error) {
 	view := alertView{
 		alertRow: alertRowOf(entry), ID: id, Facts: alertFacts(alert), Steps: alertSteps(alert.Steps), Command: report.Shell(alert.Command...),
 		Decisions: slices.DeleteFunc(slices.Clone(decisions), func(d decision) bool { return d.State == alert.State }),
-		History: mapped(alert.History, func(e receipts.AlertEvent) alertEvent {
-			return alertEvent{badgeOf(string(e.State)), e.By, clock(&e.At), lo.FromPtr(e.Note)}
-		}),
+		Note:      v.field("note"), Problem: problem,
+	}
+	for i, event := range alert.History {
+		state := badgeOf(string(event.State))
+		if i > 0 && event.State == alert.History[i-1].State && event.Note != nil {
+			state = badgeOf("note")
+		}
+		view.History = append(view.History, alertEvent{state, event.By, clock(&event.At), lo.FromPtr(event.Note)})
 	}
 	if members > len(alert.Steps) {
 		view.StepsNote = fmt.Sprintf("These are the %d that moved most, of %d. The view alerts in SQL has them all.", len(alert.Steps), members)
@@ -158,7 +169,7 @@ func (v visit) alert() (page, error) {
 	if alert.Bisection != nil {
 		view.Suspects, view.Probes = bisectionTables(*alert.Bisection)
 	}
-	return page{template: "alert", Title: fmt.Sprint("Alert ", id), Body: view}, nil
+	return page{template: "alert", status: status, Title: fmt.Sprint("Alert ", id), Body: view}, nil
 }
 
 func alertFacts(alert receipts.Alert) []fact {
@@ -180,16 +191,16 @@ func alertFacts(alert receipts.Alert) []fact {
 }
 
 func alertSteps(steps []receipts.Step) table {
-	t := table{Title: "Series", Columns: columns([]string{"series", "before", "after", "change", "first receipt", "comparison"}, "before", "after", "change")}
-	names := seriesNames(mapped(steps, func(step receipts.Step) receipts.Conditions {
+	what, how := tellApart(mapped(steps, func(step receipts.Step) receipts.Conditions {
 		return step.Conditions.Of(receipts.Workload, receipts.Machine)
-	}))
-	for i, step := range steps {
-		names[i].Link = seriesLink(step.Series)
-		t.Rows = append(t.Rows, slices.Concat(
-			names[i:i+1], texts(measure(step.Before, step.Metric), cmp.Or(measure(step.After, step.Metric), "fails"), percent(step.DeltaPct)),
-			[]cell{{Text: step.Receipt, Link: receiptLink(step.Receipt), Code: true}, {Text: "Compare", Link: stepLink(step, cellOf(step.Conditions))}}))
+	}), mapped(steps, func(step receipts.Step) string { return seriesLink(step.Series) }))
+	change, links := table{Columns: columns([]string{"before", "after", "change"}, "before", "after", "change")}, table{Columns: columns([]string{"first receipt", "comparison"})}
+	for _, step := range steps {
+		change.Rows = append(change.Rows, texts(measure(step.Before, step.Metric), cmp.Or(measure(step.After, step.Metric), "fails"), percent(step.DeltaPct)))
+		links.Rows = append(links.Rows, []cell{{Text: step.Receipt, Link: receiptLink(step.Receipt), Code: true}, {Text: "Compare", Link: stepLink(step, inSeries(step.Series))}})
 	}
+	t := beside(what, change, how, links)
+	t.Title = "Series"
 	return t.withoutEmptyColumns()
 }
 
@@ -215,9 +226,15 @@ func (v visit) triage() (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	if _, _, err := tracking.AlertInBrief(v.Context(), v.db, id, 0); err != nil {
-		return page{}, orNotFound(err)
+	decision := tracking.Decision{State: lo.EmptyableToPtr(receipts.AlertState(v.field("state"))), Note: strings.TrimSpace(v.field("note")), By: v.writer}
+	if seen, err := strconv.Atoi(v.field("seen")); err == nil {
+		decision.Seen = &seen
 	}
-	_, err = tracking.SetAlertState(v.Context(), v.db, id, receipts.AlertState(v.PostFormValue("state")), v.PostFormValue("note"), v.writer)
+	switch err = tracking.Triage(v.Context(), v.db, id, decision); {
+	case errors.Is(err, tracking.ErrOvertaken):
+		return v.alertPage("the alert's state changed after you had opened it, so nothing was recorded. Read its history, and decide again; your note is kept", http.StatusConflict)
+	case isAsked(err):
+		return v.alertPage(err.Error(), http.StatusBadRequest)
+	}
 	return page{seeOther: alertLink(id)}, err
 }

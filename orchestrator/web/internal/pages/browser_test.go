@@ -4,9 +4,11 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +19,8 @@ import (
 )
 
 var screenshots = flag.String("screenshots", "", "a `folder` for pictures of every page: light, dark and on a phone")
+
+var refusedByServer = regexp.MustCompile(`responded with a status of 40[019]`)
 
 // A tab is real Chromium on a site. Anything that a page writes to its console fails the test.
 type tab struct {
@@ -55,7 +59,8 @@ func (s *site) browser() tab {
 			if err != nil {
 				return
 			}
-			if message.Type != chromedp.ConsoleDebug {
+			// Chromium itself reports a status of 4xx, which the test that expects one checks.
+			if message.Type != chromedp.ConsoleDebug && !refusedByServer.MatchString(message.String()) {
 				s.Errorf("in the console of %s: %s", message.URL, message)
 			}
 		}
@@ -85,11 +90,16 @@ func (b tab) open(path string) {
 // follow does something that leads to another page, and waits for that page.
 func (b tab) follow(steps ...chromedp.Action[chromedp.Void]) {
 	b.Helper()
+	b.followTo(http.StatusOK, steps...)
+}
+
+func (b tab) followTo(status int, steps ...chromedp.Action[chromedp.Void]) {
+	b.Helper()
 	ctx, cancel := context.WithTimeout(b.ctx, time.Minute)
 	defer cancel()
 	response, err := chromedp.RunResponse(ctx, steps...)
 	b.must(err)
-	if response.Status != 200 {
+	if int(response.Status) != status {
 		b.Fatalf("%s: status %d", response.URL, response.Status)
 	}
 }
@@ -127,14 +137,14 @@ func (b tab) signIn(next string) {
 
 func (b tab) become(width int64, scheme string) {
 	b.Helper()
-	b.do(chromedp.EmulateViewport(width, 600))
+	b.do(chromedp.EmulateViewport(width, 800))
 	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
 	b.must(err)
 }
 
-const desktopWidth, phoneWidth = 1280, 390
+const desktopWidth, phoneWidth, smallPhoneWidth = 1280, 390, 320
 
 func (b tab) await(condition string) {
 	b.Helper()
@@ -150,6 +160,9 @@ func (b tab) checkLayout() {
 	b.Helper()
 	faults := evaluate[[]string](b, `Object.entries({
 		"it is wider than the screen": document.documentElement.scrollWidth > innerWidth,
+		"a cell's text is cut": [...document.querySelectorAll("td")].some(td => td.scrollWidth > td.clientWidth + 1),
+		"a value or a state is off the screen": [...document.querySelectorAll("td.number, td .badge")].some(e => e.getBoundingClientRect().right > innerWidth),
+		"two rows read the same": [...document.querySelectorAll("tbody")].some(body => new Set([...body.rows].map(row => row.innerText)).size < body.rows.length),
 		"it has no single h1": document.querySelectorAll("h1").length !== 1,
 		"a field has no label": [...document.querySelectorAll("input:not([type=hidden]), select, textarea")].some(field => !field.labels.length),
 		"a link has no name": [...document.querySelectorAll("a[href], button")].some(a => !a.textContent.trim() && !a.ariaLabel),
@@ -170,7 +183,7 @@ func TestScreenshots(t *testing.T) {
 	for prefix, subject := range map[string]struct {
 		*site
 		paths map[string]string
-	}{"year": {y.site, y.paths()}, "empty": {newSite(t), emptyPaths}} {
+	}{"year": {y.site, y.paths()}, "empty": {newSite(t), emptyPaths}, "long": {newSite(t).withLongNames(), longNamePaths}} {
 		b := subject.browser()
 		b.signIn("/")
 		for name, path := range subject.paths {
@@ -178,7 +191,7 @@ func TestScreenshots(t *testing.T) {
 			for _, look := range []struct {
 				name, scheme string
 				width        int64
-			}{{"light", "light", desktopWidth}, {"dark", "dark", desktopWidth}, {"phone", "light", phoneWidth}} {
+			}{{"light", "light", desktopWidth}, {"dark", "dark", desktopWidth}, {"phone", "light", phoneWidth}, {"phone-dark", "dark", smallPhoneWidth}} {
 				b.become(look.width, look.scheme)
 				picture := perform(b, chromedp.FullScreenshot(100))
 				b.must(os.WriteFile(filepath.Join(*screenshots, prefix+"-"+name+"-"+look.name+".png"), picture, 0o600))

@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
@@ -20,6 +17,9 @@ import (
 type compareView struct {
 	Base, Candidate, Where, Ignore, Margin string
 	Problem                                string
+	Readings                               []remark
+	// Menus is nil while no condition has two values.
+	Menus *compareMenus
 	// Until is set on a lasting link, and Latest then leads to today's answer.
 	Until, Latest string
 	Swap          string
@@ -34,12 +34,19 @@ type compareView struct {
 }
 
 func (v visit) compare() (page, error) {
-	view := &compareView{Base: v.param("base"), Candidate: v.param("candidate"), Where: v.param("where"), Ignore: v.param("ignore"), Margin: v.param("margin")}
+	view := &compareView{Base: v.param("base"), Candidate: v.param("candidate"), Where: v.param("where"), Ignore: v.param("ignore"), Margin: strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(v.param("margin")), "%"))}
 	p := page{template: "compare", Title: "Compare", Body: view}
 	if view.Base == "" && view.Candidate == "" {
-		return p, v.suggestComparisons(view)
+		return p, errors.Join(v.offerMenus(view), v.suggestComparisons(view))
 	}
-	query, err := v.deltaQuery(view)
+	err := v.readSelectors(view)
+	if !v.query.Has("o") && (err == nil || isAsked(err)) {
+		err = cmp.Or(v.offerMenus(view), err)
+	}
+	var query store.DeltaQuery
+	if err == nil {
+		query, err = v.deltaQuery(view)
+	}
 	var rows []receipts.Comparison
 	if err == nil {
 		rows, err = v.db.Delta(v.Context(), query)
@@ -89,6 +96,31 @@ func (v visit) compare() (page, error) {
 	return p, nil
 }
 
+// readSelectors replaces what was typed by what it means, in the form and in every link that is made later.
+func (v visit) readSelectors(view *compareView) (err error) {
+	names, texts := []string{"base", "candidate", "where"}, []*string{&view.Base, &view.Candidate, &view.Where}
+	readings := make([]reading, len(names))
+	for i, aim := range []purpose{naming, naming, searching} {
+		if readings[i], err = v.read(*texts[i], aim); err != nil {
+			return err
+		}
+	}
+	readings[0].agreeWith(readings[1])
+	readings[1].agreeWith(readings[0])
+	for i, r := range readings {
+		if r.isUnsure() {
+			err = refuse("the %s %q is part of several stored values; choose one, or write key=value", names[i], *texts[i])
+		} else {
+			*texts[i] = r.String()
+			v.query.Set(names[i], r.String())
+		}
+	}
+	for i, r := range readings {
+		view.Readings = append(view.Readings, r.remarks(func(text string) string { return v.here(names[i], text) })...)
+	}
+	return err
+}
+
 // untilLayout keeps the milliseconds, since a launch may have begun within the same second.
 const untilLayout = "2006-01-02T15:04:05.000Z07:00"
 
@@ -123,32 +155,4 @@ func (v visit) origin() string {
 		return "https://" + v.Host
 	}
 	return "http://" + v.Host
-}
-
-// suggestComparisons offers what the newest run swept, and that run against the one before.
-func (v visit) suggestComparisons(view *compareView) error {
-	newest, err := v.db.List(v.Context(), store.Filter{Limit: 200})
-	if len(newest) == 0 {
-		view.Empty = noReceipts
-		return err
-	}
-	view.Empty = empty{Title: "Was it really faster?", Advice: "Name two sets of receipts by what differs between them. Receipts pair when all their other conditions match."}
-	run := lo.PartitionBy(newest, func(r receipts.Receipt) string { return r.Run })[0]
-	where := receipts.Conditions{"run": run[0].Run}
-	for _, key := range []string{"build", "quant", "flash_attn", "attention", "precision", "n_batch", "gpu"} {
-		values := slices.Compact(slices.Sorted(slices.Values(mapped(run, func(r receipts.Receipt) string { return r.Conditions[key] }))))
-		if values = slices.DeleteFunc(values, func(value string) bool { return value == "" }); len(values) < 2 {
-			continue
-		}
-		if key == "quant" {
-			slices.Reverse(values) // the larger file is the base
-		}
-		base, candidate := receipts.Conditions{key: values[0]}, receipts.Conditions{key: values[1]}
-		view.Examples = append(view.Examples, link{Text: selectorOf(candidate) + " against " + selectorOf(base), Link: compareLink(base, candidate, where)})
-	}
-	before, err := v.db.RunBefore(v.Context(), run[0].Run)
-	if before != "" {
-		view.Examples = append(view.Examples, link{Text: "The latest run against the one before", Link: compareLink(receipts.Conditions{"run": before}, where, nil)})
-	}
-	return err
 }

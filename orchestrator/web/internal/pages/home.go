@@ -11,6 +11,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/orchestrator/tracking"
+	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/store"
 )
@@ -21,6 +22,11 @@ const (
 	rowsShown   = 5
 	// A tick is missed once a living daemon would long have queued it.
 	tickGrace = 5 * time.Minute
+	// A schedule's run may wait behind others, but not for longer than this without being pointed out.
+	longestWait = time.Hour
+	// A night's results may be imported as many runs. Those that began this close to the newest are judged with it.
+	oneNight       = 12 * time.Hour
+	unnamedImports = "Imported results"
 	// A run that was killed never says so. One that has measured nothing for a launch's default timeout is taken to be.
 	longestSilence = 15 * time.Minute
 )
@@ -103,7 +109,12 @@ func (v visit) home() (page, error) {
 // sweepRows puts first the sweeps that went wrong, and then the latest.
 func sweepRows(runs []store.RunOutcome, scheduled []queue.ScheduledSweep, now time.Time) []sweepRow {
 	rows := mapped(lo.PartitionBy(runs, func(r store.RunOutcome) [2]string { return [2]string{r.Sweep, r.Host} }), func(own []store.RunOutcome) sweepRow {
-		return sweepRow{Sweep: own[0].Sweep, Host: own[0].Host, Link: runLink(own[0].ID), Badge: badgeOf(stateOf(own[0])), runs: own}
+		latest := own[:1]
+		if own[0].Kind == receipts.ImportedRun {
+			latest = lo.Filter(own, func(r store.RunOutcome, _ int) bool { return own[0].StartedAt.Sub(r.StartedAt) < oneNight })
+		}
+		worst := worstOf(latest)
+		return sweepRow{Sweep: cmp.Or(worst.Sweep, unnamedImports), Host: worst.Host, Link: runLink(worst.ID), Badge: badgeOf(stateOf(worst)), runs: own}
 	})
 	for _, served := range scheduled {
 		s, err := sweep.Parse(served.File, []byte(served.Source))
@@ -125,61 +136,89 @@ func sweepRows(runs []store.RunOutcome, scheduled []queue.ScheduledSweep, now ti
 
 func (b *badge) gravity() int { return slices.Index([]string{"warn", "bad"}, b.Tone) }
 
+// worstOf returns the first of the runs that went worst.
+func worstOf(runs []store.RunOutcome) store.RunOutcome {
+	return slices.MaxFunc(runs, func(a, b store.RunOutcome) int {
+		return cmp.Compare(badgeOf(stateOf(a)).gravity(), badgeOf(stateOf(b)).gravity())
+	})
+}
+
+// neverBegan is true of a job that waits, or was cancelled before it had measured anything.
+func neverBegan(run store.RunOutcome) bool {
+	return (run.Job == string(queue.Queued) || run.Job == string(queue.Cancelled)) && !run.Measured && run.Failures == 0
+}
+
 // fill gives each day its worst run.
 func (row *sweepRow) fill(firstDay time.Time) {
 	var last, next string
 	if len(row.runs) > 0 {
-		last = "started " + ago(row.runs[0].StartedAt)
+		last = lo.Ternary(neverBegan(row.runs[0]), "queued ", "started ") + ago(row.runs[0].StartedAt)
 	}
 	if row.Badge.Text == "missed" {
 		next = "was due " + ago(row.due)
-	} else if !row.due.IsZero() {
-		next = "next " + row.due.Local().Format("Mon 15:04")
+	} else {
+		next = nextTick(row.due)
 	}
 	row.About = joined(" · ", row.Host, last, next)
 	for i := range daysShown {
 		from, to := firstDay.AddDate(0, 0, i), firstDay.AddDate(0, 0, i+1)
 		shown := dayView{Tone: "neutral", Sign: "·", Tip: day(from) + ": no run"}
-		var worst *badge
-		for _, run := range row.runs {
-			if run.StartedAt.Before(from) || !run.StartedAt.Before(to) {
-				continue
-			}
-			if state := badgeOf(stateOf(run)); worst == nil || state.gravity() > worst.gravity() {
-				worst, shown = state, dayView{state.Tone, state.Sign, day(from) + ": " + state.Text, runLink(run.ID)}
-			}
+		if own := lo.Filter(row.runs, func(r store.RunOutcome, _ int) bool { return !r.StartedAt.Before(from) && r.StartedAt.Before(to) }); len(own) > 0 {
+			worst := worstOf(own)
+			state := badgeOf(stateOf(worst))
+			shown = dayView{state.Tone, state.Sign, day(from) + ": " + state.Text, runLink(worst.ID)}
 		}
 		row.Days = append(row.Days, shown)
 	}
 }
 
+func nextTick(due time.Time) string {
+	if due.IsZero() {
+		return ""
+	}
+	return "next " + due.Local().Format("Mon 15:04")
+}
+
 func lastNightTile(sweeps []sweepRow, newest []store.RunEntry, now time.Time) tile {
 	t := tile{Name: "Last 24 hours", Link: "/runs"}
-	var runs, troubled, missed int
+	var runs, troubled, missed, waiting, cancelled int
 	for _, row := range sweeps {
 		if row.Badge.Text == "missed" {
 			missed++
 		}
 		for _, run := range row.runs {
-			if now.Sub(run.StartedAt) > 24*time.Hour {
-				break
-			}
-			if runs++; badgeOf(stateOf(run)).gravity() >= 0 {
+			state := badgeOf(stateOf(run))
+			switch {
+			case run.Job == string(queue.Queued):
+				waiting++
+			case now.Sub(run.StartedAt) > 24*time.Hour:
+				continue
+			case run.Job == string(queue.Cancelled):
+				cancelled++
+			case state.gravity() >= 0:
 				troubled++
+			}
+			if !neverBegan(run) {
+				runs++
+			}
+			if state.gravity() >= 0 {
+				t.Tone = "warn"
 			}
 		}
 	}
-	switch t.Value = report.Count(runs, "run"); {
+	counted := func(n int, what string) string { return lo.Ternary(n > 0, fmt.Sprint(n, " ", what), "") }
+	t.Value = lo.Ternary(runs > 0, report.Count(runs, "run"), "No sweep ran")
+	t.Detail = joined(", ", counted(troubled, "with trouble"), counted(waiting, "not begun"), counted(cancelled, "cancelled"))
+	switch {
 	case missed > 0:
-		t.Value, t.Tone, t.Detail = fmt.Sprintf("%d missed", missed), "bad", fmt.Sprintf("%s ran, %d with trouble", t.Value, troubled)
-	case troubled > 0:
-		t.Tone, t.Detail = "warn", fmt.Sprintf("%d with trouble", troubled)
+		t.Value, t.Tone, t.Detail = counted(missed, "missed"), "bad", joined(", ", report.Count(runs, "run"), t.Detail)
+	case t.Detail != "":
 	case runs > 0:
 		t.Tone, t.Detail = "good", "none failed"
+	case len(newest) > 0 && newest[0].Undated:
+		t.Detail = "the latest import has no date"
 	case len(newest) > 0:
-		t.Value, t.Detail = "No sweep ran", "the latest run began "+ago(newest[0].StartedAt)
-	default:
-		t.Value = "No sweep ran"
+		t.Detail = "the latest run began " + ago(newest[0].StartedAt)
 	}
 	return t
 }

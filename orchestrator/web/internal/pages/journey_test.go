@@ -54,7 +54,7 @@ func followAnAlert(y year, b tab) {
 	b.shows("main", "1 active", "round 3/5", "busy", "idle")
 	b.follow(click(`a[href="/alerts/` + y.alert + `"]`))
 	b.shows("h1", "slower")
-	b.shows("#series", "K2-8B Q4_K_M tg128", "K2-8B Q8_0 tg128")
+	b.shows("#series", "Q4_K_M\ttg128", "Q8_0\ttg128")
 
 	b.follow(click(`#series a[href="/series/` + y.series + `"]`))
 	b.shows("h1", "K2-8B Q4_K_M tg128")
@@ -107,11 +107,13 @@ func useTheKeyboard(y year, b tab) {
 }
 
 func fitAPhone(y year, b tab) {
-	b.become(phoneWidth, "dark")
 	defer b.become(desktopWidth, "light")
 	for _, path := range y.paths() {
 		b.open(path)
-		b.checkLayout()
+		for _, width := range []int64{smallPhoneWidth, phoneWidth} {
+			b.become(width, "dark")
+			b.checkLayout()
+		}
 	}
 }
 
@@ -161,7 +163,7 @@ func filterLists(y year, b tab) {
 	b.do(chromedp.SetValue(chromedp.CSS("select[name=quant]"), "Q4_K_M"))
 	b.follow(chromedp.SendKeys(chromedp.CSS("input[name=q]"), "sweep=nightly\r"))
 	b.open(b.path())
-	if names := evaluate[[]string](b, `[...document.querySelectorAll("tbody a")].map(a => a.innerText)`); !cmp.Equal(names, []string{"K2-8B Q4_K_M pp512", "K2-8B Q4_K_M tg128"}) {
+	if names := evaluate[[]string](b, `[...document.querySelectorAll("tbody a")].map(a => a.innerText)`); !cmp.Equal(names, []string{"pp512", "tg128"}) {
 		y.Errorf("%s lists %q", b.path(), names)
 	}
 
@@ -230,8 +232,8 @@ func refuseBadAddresses(y year, _ tab) {
 		"/receipts?after=nothing": "no receipt has the ID", "/series?after=x": "no series has the ID", "/runs?page=0": "from 1 to", "/alerts?page=x": "from 1 to",
 		"/series/" + y.series + "?days=-1": "how many days", "/runs/ladder-1?o=xml": "choose from",
 		"/compare?base=quant=Q8_0": "a side is empty", "/compare?base=quant=Q8&candidate=quant=Q6_K": "the nearest values are",
-		"/compare?base=a&candidate=b&margin=two": "not a number", "/compare?base=a&candidate=b&margin=NaN": "the margin is a percentage",
-		"/compare?base=a&candidate=b&until=today": "write a time", "/compare?base=%ff&candidate=b": "no receipt has label",
+		"/compare?base=Q8_0&candidate=Q6_K&margin=two": "not a number", "/compare?base=Q8_0&candidate=Q6_K&margin=NaN": "the margin is a percentage",
+		"/compare?base=Q8_0&candidate=Q6_K&until=today": "write a time", "/compare?base=%ff&candidate=Q6_K": "no receipt has label",
 	} {
 		y.get(path, http.StatusBadRequest, says)
 	}
@@ -249,7 +251,7 @@ func watchTheQueue(y year, b tab) {
 }
 
 func triageWithoutScripts(y year, b tab) {
-	for _, path := range []string{"/alerts/" + y.alert, "/queue/" + y.queued + "/cancel"} {
+	for _, path := range []string{"/alerts/" + y.alert, "/queue/" + y.queued + "/cancel", "/queue/start?sweep=nightly&host=rig-1"} {
 		if status, _, err := y.fetch(path, "", url.Values{"state": {"dismissed"}}); err != nil || status != http.StatusUnauthorized && status != http.StatusForbidden {
 			y.Errorf("%s without a token: status %d (%v)", path, status, err)
 		}
@@ -315,7 +317,7 @@ func TestHomeSaysWhatDidNotRun(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	nightly := sweepSource("nightly", "30 2 * * *")
-	d := s.daemon("d1", "rig-1", rig["gpu"], map[string]string{"nightly": nightly, "review": sweepSource("review", "")})
+	d := s.daemon("rig-1", rig["gpu"], map[string]string{"nightly": nightly, "review": sweepSource("review", "")})
 	d.schedule(nightly, time.Now().AddDate(0, 0, -2))
 	failed := d.submit("review", true)
 	s.must(d.End(t.Context(), failed, "failed", "the build did not compile"))

@@ -54,6 +54,8 @@ func compareLink(base, candidate, where receipts.Conditions) string {
 	return address("/compare", "base", selectorOf(base), "candidate", selectorOf(candidate), "where", selectorOf(where))
 }
 
+func inSeries(id string) receipts.Conditions { return receipts.Conditions{"series_id": id} }
+
 // cellOf returns the few conditions that pick out a workload within its run.
 func cellOf(conditions receipts.Conditions) receipts.Conditions {
 	cell := conditions.Of(receipts.Workload).Significant()

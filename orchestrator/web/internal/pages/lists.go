@@ -2,13 +2,17 @@ package pages
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/orchestrator/web/internal/chart"
 	"github.com/benchd-dev/benchd/receipts"
-	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/receipts/store"
 )
 
@@ -34,6 +38,7 @@ type filter struct {
 	Label, Text, Example string
 	Facets               []facet
 	Active               bool
+	Readings             []remark
 }
 
 // A facet offers the values of one key.
@@ -42,15 +47,19 @@ type facet struct {
 	Values      []string
 }
 
+// Menu offers the values, after "any".
+func (f facet) Menu() menu {
+	m := menuOf(f.Values, func(value string) string { return value }, "type "+f.Key+"=… for the others")
+	m.Options = slices.Insert(m.Options, 0, option{"", "any"})
+	return m.choosing(f.Chosen)
+}
+
 var noReceipts = empty{"Nothing has been measured yet", "Run a sweep with benchd run, bring in old results with benchd import, or see the whole job on this machine:", "benchd demo"}
 
 func (v visit) filterOf(label, example string, choices map[string][]string, keys ...string) filter {
 	f := filter{Label: label, Text: v.param("q"), Example: example, Active: v.param("q") != ""}
 	for _, key := range keys {
 		offered := facet{key, v.param(key), choices[key]}
-		if offered.Chosen != "" && !slices.Contains(offered.Values, offered.Chosen) {
-			offered.Values = append(offered.Values, offered.Chosen)
-		}
 		if offered.Chosen != "" || len(offered.Values) > 1 {
 			f.Facets, f.Active = append(f.Facets, offered), f.Active || offered.Chosen != ""
 		}
@@ -64,16 +73,21 @@ func (v visit) selectorFilter(more map[string][]string) (filter, receipts.Select
 	if err != nil {
 		return filter{}, nil, err
 	}
-	keys := []string{"model", "quant", "test", "gpu", "host"}
+	keys := []string{"model", "quant", "test", "gpu", "backends", "host"}
 	for key, values := range more {
 		keys, choices[key] = append(keys, key), values
 	}
-	f := v.filterOf("Selector", "flash_attn=on,test=tg*", choices, keys...)
+	f := v.filterOf("Search, or a selector", "K2-7B, or flash_attn=on,test=tg*", choices, keys...)
 	chosen := receipts.Conditions{}
 	for _, offered := range f.Facets {
 		chosen.Set(offered.Key, offered.Chosen)
 	}
-	selector, err := parseSelector(joined(",", selectorOf(chosen), f.Text))
+	typed, err := v.read(f.Text, searching)
+	if err != nil {
+		return f, nil, err
+	}
+	f.Readings = typed.remarks(func(text string) string { return v.here("q", text, "after", "") })
+	selector, err := parseSelector(joined(",", selectorOf(chosen), typed.String()))
 	return f, selector, err
 }
 
@@ -129,19 +143,38 @@ func (v visit) seriesList() (page, error) {
 	if len(entries) > pageSize {
 		entries, l.Pages = entries[:pageSize], append(l.Pages, link{Text: "Next →", Link: v.here("after", entries[pageSize-1].ID)})
 	}
-	sets := mapped(entries, func(entry store.SeriesEntry) receipts.Conditions { return withLane(entry.Conditions, entry.Lane) })
-	names := seriesNames(sets)
-	l.Shared = report.Context(receipts.Shared(sets...))
-	l.Table.Columns = columns([]string{"series", "latest", "recent runs", "last measured"}, "latest")
-	for i, entry := range entries {
-		latest := cell{Text: "no result"}
-		if len(entry.Recent) > 0 {
-			latest.Text = measure(&entry.Recent[len(entry.Recent)-1], entry.Metric)
+	sets := mapped(entries, func(entry store.SeriesEntry) receipts.Conditions {
+		set := withLane(entry.Conditions, entry.Lane)
+		set.Set("backends", entry.Backends)
+		set.Set("metric", entry.Metric)
+		return set
+	})
+	what, how := tellApart(sets, mapped(entries, func(entry store.SeriesEntry) string { return seriesLink(entry.ID) }))
+	latest, history := table{Columns: columns([]string{"latest"}, "latest")}, table{Columns: columns([]string{"recent runs", "last measured"})}
+	for _, entry := range entries {
+		when := clock(entry.LastAt)
+		if entry.LastAt == nil && entry.OK+entry.Failures > 0 {
+			when = "undated"
 		}
-		names[i].Link = seriesLink(entry.ID)
-		l.Table.Rows = append(l.Table.Rows, []cell{names[i], latest, {Spark: chart.Spark(entry.Recent)}, {Text: clock(entry.LastAt)}})
+		latest.Rows, history.Rows = append(latest.Rows, []cell{latestOf(entry)}), append(history.Rows, []cell{{Spark: chart.Spark(entry.Recent)}, {Text: when}})
 	}
+	l.Shared, l.Table = contextOf(sets), beside(what, latest, how, history)
 	return l.pageOf("Series", err)
+}
+
+// latestOf never lets an older run's value stand for a newer run that failed.
+func latestOf(entry store.SeriesEntry) cell {
+	var value string
+	if len(entry.Recent) > 0 {
+		value = measure(&entry.Recent[len(entry.Recent)-1], entry.Metric)
+	}
+	switch {
+	case entry.Failures > 0 && entry.OK == 0:
+		return cell{Badge: badgeOf("failing"), Detail: labelled("last good:", value)}
+	case entry.Failures > 0:
+		return cell{Badge: badgeOf("some failed"), Text: value}
+	}
+	return cell{Text: cmp.Or(value, "no result")}
 }
 
 func (v visit) runList() (page, error) {
@@ -151,25 +184,42 @@ func (v visit) runList() (page, error) {
 	}
 	l := list{
 		About: "Each is one execution of a sweep, an A/B, or imported results.", Empty: noReceipts,
-		Filter: v.filterOf("Search", "a run's ID, sweep or note", choices, "sweep", "host", "kind"),
+		Filter: v.filterOf("Search", "a model, GPU, file, sweep, note or ID", choices, "sweep", "host", "kind"),
 	}
 	choice := store.RunChoice{Sweep: v.param("sweep"), Host: v.param("host"), Kind: receipts.RunKind(v.param("kind")), Text: v.param("q")}
 	var entries []store.RunEntry
 	entries, l.Pages, err = paged(v, func(offset, limit int) ([]store.RunEntry, error) {
 		return v.db.BrowseRuns(v.Context(), choice, offset, limit)
 	})
-	l.Table.Columns = columns([]string{"run", "sweep", "kind", "host", "started", "took", "receipts", "failed", "state", "note"}, "took", "receipts", "failed")
+	l.Table.Columns = columns([]string{"run", "state", "sweep or file", "model", "on", "started", "took", "receipts", "note"}, "took", "receipts")
 	for _, run := range entries {
-		var failed cell
+		count := cell{Text: strconv.Itoa(run.Receipts)}
 		if run.Failures > 0 {
-			failed.Text = strconv.Itoa(run.Failures)
+			count.Detail = strconv.Itoa(run.Failures) + " failed"
+		}
+		source := cell{Text: cmp.Or(run.Sweep, someOf(mapped(run.Files, withItsFolder)))}
+		if run.Kind != receipts.SweepRun {
+			source.Detail = string(run.Kind)
 		}
 		l.Table.Rows = append(l.Table.Rows, slices.Concat(
-			[]cell{{Text: run.ID, Link: runLink(run.ID), Code: true}},
-			texts(run.Sweep, string(run.Kind), run.Host, clock(&run.StartedAt), took(run.Kind, run.StartedAt, run.FinishedAt), strconv.Itoa(run.Receipts)),
-			[]cell{failed, {Badge: badgeOf(stateOf(run.RunOutcome))}, {Detail: run.Note}}))
+			[]cell{{Text: run.ID, Link: runLink(run.ID), Code: true}, {Badge: badgeOf(stateOf(run.RunOutcome))}, source},
+			texts(someOf(run.Models), joined(" · ", someOf(run.GPUs), someOf(run.Backends), run.Host), startOf(run.RunOutcome), took(run.Kind, run.StartedAt, run.FinishedAt)),
+			[]cell{count, {Detail: run.Note}}))
 	}
 	return l.pageOf("Runs", err)
+}
+
+// withItsFolder shortens a path. Files of results often share a name, and differ in their folder.
+func withItsFolder(file string) string {
+	return path.Join(path.Base(path.Dir(file)), path.Base(file))
+}
+
+func someOf(names []string) string {
+	const named = 2
+	if len(names) > named+1 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:named], ", "), len(names)-named)
+	}
+	return strings.Join(names, ", ")
 }
 
 func (v visit) receiptList() (page, error) {
@@ -181,21 +231,19 @@ func (v visit) receiptList() (page, error) {
 	if l.Filter, selector, err = v.selectorFilter(map[string][]string{"status": statuses}); err == nil {
 		found, l.Pages, err = v.pageOfReceipts(selector)
 	}
-	sets := mapped(found, func(r receipts.Receipt) receipts.Conditions { return r.Conditions })
-	shared := receipts.Shared(sets...)
-	names := seriesNames(mapped(sets, func(set receipts.Conditions) receipts.Conditions { return set.Of(receipts.Workload, receipts.Machine) }))
-	l.Shared = report.Context(shared)
-	l.Table.Columns = columns([]string{"receipt", "value", "status", "workload", "label", "build", "measured"}, "value")
-	for i, r := range found {
-		var build cell
-		if shared["build"] == "" {
-			build.Text = r.Conditions["build"]
-		}
-		l.Table.Rows = append(l.Table.Rows, []cell{
-			{Text: r.ID, Link: receiptLink(r.ID), Code: true}, {Text: measure(r.Value, r.Metric)}, {Badge: statusOf(r)}, names[i],
-			{Text: r.Label}, build, {Text: clock(r.MeasuredAt)},
-		})
+	sets := mapped(found, func(r receipts.Receipt) receipts.Conditions { return withLane(r.Conditions, r.Lane) })
+	what, how := tellApart(mapped(sets, func(set receipts.Conditions) receipts.Conditions {
+		named := set.Of(receipts.Workload, receipts.Machine)
+		named.Set("backends", set["backends"])
+		return named
+	}), nil)
+	results, rest := table{Columns: columns([]string{"receipt", "value", "status"}, "value")}, table{Columns: columns([]string{"label", "build", "measured"})}
+	oneBuild := receipts.Shared(sets...)["build"] != ""
+	for _, r := range found {
+		results.Rows = append(results.Rows, []cell{{Text: r.ID, Link: receiptLink(r.ID), Code: true}, {Text: measure(r.Value, r.Metric)}, {Badge: statusOf(r)}})
+		rest.Rows = append(rest.Rows, texts(r.Label, lo.Ternary(oneBuild, "", r.Conditions["build"]), cmp.Or(clock(r.MeasuredAt), "undated")))
 	}
+	l.Shared, l.Table = contextOf(sets), beside(results, what, how, rest)
 	return l.pageOf("Receipts", err)
 }
 

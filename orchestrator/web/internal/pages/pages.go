@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
 	"github.com/benchd-dev/benchd/receipts"
@@ -19,6 +20,8 @@ import (
 type Config struct {
 	// Store fails while Postgres is away.
 	Store func(context.Context) (*store.Store, error)
+	// FindToken checks a token that a form holds.
+	FindToken func(context.Context, access.Session) (access.Token, error)
 	// Settle, if set, finds the commands that would decide a comparison's open rows.
 	Settle Settle
 	Log    *slog.Logger
@@ -49,6 +52,8 @@ func New(config Config) *Site {
 		"GET /receipts/{id}":       visit.receipt,
 		"GET /compare":             visit.compare,
 		"GET /queue":               visit.queue,
+		"GET /queue/start":         visit.startForm,
+		"POST /queue/start":        visit.start,
 		"POST /queue/{run}/cancel": visit.cancel,
 	} {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, answer) })
@@ -70,6 +75,19 @@ func (s *Site) SignIn(w http.ResponseWriter, r *http.Request, status int, next, 
 	s.write(w, r, page{template: "signin", Title: "Sign in", status: status, Body: struct{ Next, Problem string }{next, problem}})
 }
 
+// SignInToChange answers a form that came without a good token. Signing in leads back to that form, filled in as it was.
+func (s *Site) SignInToChange(w http.ResponseWriter, r *http.Request) {
+	next := "/queue"
+	if !strings.HasSuffix(r.URL.Path, "/cancel") {
+		var kept []string
+		for _, name := range []string{"sweep", "host", "base", "candidate", "base_ref", "candidate_ref", "note"} {
+			kept = append(kept, name, r.FormValue(name))
+		}
+		next = address(r.URL.EscapedPath(), kept...)
+	}
+	s.SignIn(w, r, http.StatusUnauthorized, next, "You are not signed in, or your token is revoked or expired, so nothing was changed. Sign in to go back to your form.")
+}
+
 // Problem draws a page that says why a request was not served.
 func (s *Site) Problem(w http.ResponseWriter, r *http.Request, status int, message string) {
 	s.write(w, r, problemPage(status, message))
@@ -85,8 +103,9 @@ type visit struct {
 	db    *store.Store
 	query url.Values
 	// writer is "" unless the visitor may change something.
-	writer string
-	settle Settle
+	writer    string
+	settle    Settle
+	findToken func(context.Context, access.Session) (access.Token, error)
 }
 
 // A notFound is a QueryError about the thing that a page's path names.
@@ -107,10 +126,13 @@ func isAsked(err error) bool {
 
 func (v visit) param(name string) string { return receipts.Storable(v.query.Get(name)) }
 
+// field reads a form's field, which after signing in has come back as a parameter.
+func (v visit) field(name string) string { return receipts.Storable(v.FormValue(name)) }
+
 func (v visit) named(wildcard string) string { return receipts.Storable(v.PathValue(wildcard)) }
 
 func (s *Site) serve(w http.ResponseWriter, r *http.Request, answer func(visit) (page, error)) {
-	v := visit{Request: r, query: r.URL.Query(), writer: access.Writer(r.Context()), settle: s.config.Settle}
+	v := visit{Request: r, query: r.URL.Query(), writer: access.Writer(r.Context()), settle: s.config.Settle, findToken: s.config.FindToken}
 	if r.Method == http.MethodPost && v.writer == "" {
 		s.Problem(w, r, http.StatusForbidden, "A change needs a token that may write. Sign in, and try again.")
 		return

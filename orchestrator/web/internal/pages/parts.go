@@ -26,11 +26,11 @@ func badgeOf(state string) *badge {
 		tone, sign = "good", "▲"
 	case "slower", "worse":
 		tone, sign = "bad", "▼"
-	case "failed", "timeout", "refused", "offline", "missed":
+	case "failed", "failing", "timeout", "refused", "offline", "missed":
 		tone, sign = "bad", "✕"
 	case "confirmed":
 		tone, sign = "bad", "●"
-	case "open", "invalid", "confounded", "stalled", "interrupted", "unfinished", "retracted", "some failed":
+	case "open", "invalid", "confounded", "stalled", "overdue", "interrupted", "unfinished", "retracted", "some failed":
 		tone, sign = "warn", "!"
 	case "running", "busy", "cancelling":
 		tone, sign = "busy", "●"
@@ -58,6 +58,9 @@ type cell struct {
 // IsPlain lets a table's template skip the tests that most cells fail.
 func (c cell) IsPlain() bool { return c == cell{Text: c.Text} }
 
+// Wraps is true of a cell that is too long for one line. Nothing is ever cut, since the end may be all that differs.
+func (c cell) Wraps() bool { return len(c.Text) > 24 || c.Detail != "" }
+
 type column struct {
 	Name    string
 	Numeric bool
@@ -83,6 +86,18 @@ const mostRows = 300
 func tableOf(title string, from report.Table) table {
 	rows := mapped(from.Rows[:min(len(from.Rows), mostRows)], func(row []string) []cell { return texts(row...) })
 	return table{title, columns(from.Columns, from.Numeric...), rows}
+}
+
+// beside joins tables that have the same rows.
+func beside(parts ...table) table {
+	whole := table{Rows: make([][]cell, len(parts[0].Rows))}
+	for _, part := range parts {
+		whole.Columns = append(whole.Columns, part.Columns...)
+		for i, row := range part.Rows {
+			whole.Rows[i] = append(whole.Rows[i], row...)
+		}
+	}
+	return whole
 }
 
 // cutNote says how much of a long table is shown, or is empty.

@@ -28,6 +28,7 @@ type jobView struct {
 
 type queueView struct {
 	Open   []jobView
+	Served []servedView
 	Ended  table
 	Broken []string
 	Empty  empty
@@ -78,7 +79,11 @@ func (v visit) queue() (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	view := queueView{Open: mapped(w.open, v.jobViewOf), Broken: w.broken(), Empty: nothingQueued}
+	served, err := v.servedSweeps()
+	if err != nil {
+		return page{}, err
+	}
+	view := queueView{Served: served, Open: mapped(w.open, v.jobViewOf), Broken: w.broken(), Empty: nothingQueued}
 	view.Ended = table{Title: "Ended", Columns: columns([]string{"run", "sweep", "kind", "host", "by", "ended", "took", "state", "cause"}, "took")}
 	for _, job := range w.ended {
 		var length string
@@ -87,7 +92,7 @@ func (v visit) queue() (page, error) {
 		}
 		view.Ended.Rows = append(view.Ended.Rows, slices.Concat(
 			[]cell{{Text: job.Run, Link: runLink(job.Run), Code: true}}, texts(job.Sweep, job.Kind, job.Host, job.SubmittedBy, clock(job.FinishedAt), length),
-			[]cell{{Badge: badgeOf(string(job.State))}, {Detail: lo.FromPtr(job.Error)}}))
+			[]cell{{Badge: badgeOf(string(job.State))}, {Detail: causeOf(job)}}))
 	}
 	view.Ended = view.Ended.withoutEmptyColumns()
 	return page{template: "queue", Title: "Queue", Body: view, RefreshSeconds: 2}, nil
@@ -99,7 +104,7 @@ func (v visit) jobViewOf(job queue.Job) jobView {
 		when = "started " + ago(*job.StartedAt)
 	}
 	view := jobView{
-		Sweep: job.Sweep, Link: runLink(job.Run), Badge: badgeOf(string(job.State)), Progress: cmp.Or(lo.FromPtr(job.Error), lo.FromPtr(job.Progress)),
+		Sweep: job.Sweep, Link: runLink(job.Run), Badge: badgeOf(string(job.State)), Progress: cmp.Or(causeOf(job), lo.FromPtr(job.Progress)),
 		About: joined(" · ", job.Host, when, "by "+job.SubmittedBy),
 	}
 	if job.Kind == "ab" {
@@ -113,6 +118,14 @@ func (v visit) jobViewOf(job queue.Job) jobView {
 		view.CancelLink = "/queue/" + url.PathEscape(job.Run) + "/cancel"
 	}
 	return view
+}
+
+// causeOf says why a job ended early, or is about to.
+func causeOf(job queue.Job) string {
+	if job.State == queue.Finished {
+		return "" // a cancellation came too late
+	}
+	return joined("; ", labelled("cancelled by", job.CancelledBy), lo.FromPtr(job.Error))
 }
 
 // jobOf returns nil for a run that no daemon was asked for.
@@ -137,7 +150,7 @@ func (v visit) cancel() (page, error) {
 	if err != nil {
 		return page{}, orNotFound(err)
 	}
-	if err = q.Cancel(v.Context(), job.Run); isAsked(err) {
+	if err = q.Cancel(v.Context(), job.Run, v.writer); isAsked(err) {
 		return problemPage(http.StatusConflict, err.Error()), nil
 	}
 	return page{seeOther: "/queue"}, err

@@ -52,7 +52,7 @@ func (v visit) receipt() (page, error) {
 	if series != "" {
 		view.Actions = append(view.Actions, link{Text: "Series", Link: seriesLink(series)})
 	}
-	if compare, err := v.compareWithRunBefore(r); err != nil {
+	if compare, err := v.compareWithRunBefore(r, series); err != nil {
 		return page{}, err
 	} else if compare != "" {
 		view.Actions = append(view.Actions, link{Text: "Compare with the run before", Link: compare})
@@ -64,7 +64,7 @@ func (v visit) receipt() (page, error) {
 	}
 	view.Facts = known(
 		fact{"id", cell{Text: r.ID, Code: true}}, fact{"run", cell{Text: r.Run, Link: runLink(r.Run), Code: true}}, fact{"round", cell{Text: round}},
-		fact{"measured", cell{Text: clock(r.MeasuredAt)}}, fact{"label", cell{Text: r.Label}}, fact{"metric", cell{Text: r.Metric}},
+		fact{"measured", cell{Text: cmp.Or(clock(r.MeasuredAt), "undated")}}, fact{"label", cell{Text: r.Label}}, fact{"metric", cell{Text: r.Metric}},
 		fact{"value", cell{Text: report.Exact(r.Value)}}, fact{"note", cell{Text: r.Note}})
 	if len(r.Command) > 0 {
 		view.Command = report.CommandLine(r.Env, r.Command)
@@ -79,13 +79,13 @@ func (v visit) receipt() (page, error) {
 }
 
 // compareWithRunBefore returns the address of the comparison of a receipt's
-// cell with the same in the run before, or "" if there is no such run.
-func (v visit) compareWithRunBefore(r receipts.Receipt) (string, error) {
+// series with the same in the run before, or "" if there is no such run.
+func (v visit) compareWithRunBefore(r receipts.Receipt, series string) (string, error) {
 	before, err := v.db.RunBefore(v.Context(), r.Run)
 	if before == "" {
 		return "", err
 	}
-	return compareLink(receipts.Conditions{"run": before}, receipts.Conditions{"run": r.Run}, cellOf(r.Conditions)), nil
+	return compareLink(receipts.Conditions{"run": before}, receipts.Conditions{"run": r.Run}, inSeries(series)), nil
 }
 
 func statusOf(r receipts.Receipt) *badge {

@@ -45,6 +45,17 @@ type frame struct {
 	Zone       string
 }
 
+// To says what the visitor lacks for an action, or is nil for one who may write.
+func (f frame) To(action string) *link {
+	switch {
+	case f.Visitor.MayWrite:
+		return nil
+	case f.Visitor.Name != "":
+		return &link{Text: fmt.Sprintf("The token %s may only read. It takes one that may write to %s.", f.Visitor.Name, action)}
+	}
+	return &link{Text: "Sign in to " + action, Link: f.SignInLink}
+}
+
 // templates are parsed on first use, so that no other command pays for them.
 var templates = sync.OnceValue(func() map[string]*template.Template {
 	common := template.Must(template.New("layout.html").Funcs(template.FuncMap{"asset": assetLink}).ParseFS(files, "templates/*.html"))
@@ -61,6 +72,10 @@ func (s *Site) write(w http.ResponseWriter, r *http.Request, p page) {
 	w.Header().Set("Content-Security-Policy", contentPolicy)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "private, no-cache")
+	if access.Visitor(r.Context()).Name != "" {
+		// Otherwise Back would show it after signing out.
+		w.Header().Set("Cache-Control", "no-store")
+	}
 	if p.seeOther != "" {
 		http.Redirect(w, r, p.seeOther, http.StatusSeeOther)
 		return
@@ -84,7 +99,9 @@ func (s *Site) write(w http.ResponseWriter, r *http.Request, p page) {
 
 func (s *Site) framed(r *http.Request, p page) frame {
 	f := frame{page: p, Visitor: access.Visitor(r.Context()), SignInLink: "/signin", Zone: time.Now().Format("MST")}
-	if r.Method == http.MethodGet && r.URL.Path != "/signin" {
+	if p.template == "signin" {
+		f.SignInLink = "" // it would lead to a form that has forgotten where to go
+	} else if r.Method == http.MethodGet {
 		f.SignInLink = address("/signin", "next", r.URL.RequestURI())
 	}
 	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")

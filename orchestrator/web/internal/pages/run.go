@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/benchd-dev/benchd/orchestrator/queue"
 	"github.com/benchd-dev/benchd/orchestrator/web/internal/chart"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
@@ -55,6 +56,9 @@ func (v visit) run() (page, error) {
 	if err != nil {
 		return p, orNotFound(err)
 	}
+	if job != nil && job.State == queue.Cancelled && !v.query.Has("o") {
+		view.Run.Interrupted = false // its job says what happened, and who did it
+	}
 	run := view.Run
 	entries, err := v.db.BrowseRuns(v.Context(), store.RunChoice{ID: id}, 0, 1)
 	if err != nil {
@@ -89,7 +93,7 @@ func (v visit) run() (page, error) {
 	}
 
 	view.Badge = badgeOf(stateOf(entry.RunOutcome))
-	if job != nil && (job.FinishedAt == nil || job.Error != nil || run.StartedAt.IsZero()) {
+	if job != nil && (job.FinishedAt == nil || job.Error != nil || job.State == queue.Cancelled || run.StartedAt.IsZero()) {
 		view.Jobs, view.Badge = []jobView{v.jobViewOf(*job)}, badgeOf(string(job.State))
 	}
 	if job != nil && job.FinishedAt == nil {
@@ -98,7 +102,7 @@ func (v visit) run() (page, error) {
 	if p.Title = cmp.Or(run.Sweep, id); run.Kind == receipts.ABRun {
 		p.Title += " A/B"
 	} else if run.Kind == receipts.ImportedRun {
-		p.Title = cmp.Or(run.Sweep, "Imported results")
+		p.Title = cmp.Or(run.Sweep, unnamedImports)
 	}
 	if entry.Receipts > 0 {
 		view.describe(entry, all)
@@ -127,7 +131,7 @@ func (v visit) run() (page, error) {
 
 func (view *runView) describe(entry store.RunEntry, all []receipts.Receipt) {
 	run := view.Run
-	about := []string{run.Host, clock(&run.StartedAt), "", "", report.Count(entry.Receipts, "receipt"), ""}
+	about := []string{joined(" · ", someOf(entry.Files), run.Host), startOf(entry.RunOutcome), "", "", report.Count(entry.Receipts, "receipt"), ""}
 	if length := took(run.Kind, run.StartedAt, run.FinishedAt); length != "" {
 		about[2] = "took " + length
 	}
@@ -171,6 +175,8 @@ func (v visit) runActions(run receipts.Run) ([]link, error) {
 // stateOf says in a word how a run went.
 func stateOf(run store.RunOutcome) string {
 	switch {
+	case run.Job == string(queue.Queued) && time.Since(run.StartedAt) > longestWait:
+		return "overdue"
 	case run.Job != "":
 		return run.Job
 	case run.Interrupted:
@@ -185,6 +191,13 @@ func stateOf(run store.RunOutcome) string {
 		return "skipped"
 	}
 	return "ok"
+}
+
+func startOf(run store.RunOutcome) string {
+	if run.Undated {
+		return "undated"
+	}
+	return clock(&run.StartedAt)
 }
 
 func took(kind receipts.RunKind, start time.Time, end *time.Time) string {

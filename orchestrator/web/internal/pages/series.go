@@ -6,10 +6,13 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/tracking"
 	"github.com/benchd-dev/benchd/orchestrator/web/internal/chart"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
+	"github.com/benchd-dev/benchd/receipts/store"
 )
 
 type seriesView struct {
@@ -36,8 +39,10 @@ func (v visit) series() (page, error) {
 		return page{}, err
 	}
 	t := timeline{Series: series, levels: tracking.BandsOf(series), steps: tracking.StepsOf(series, receipts.DefaultMarginPct)}
+	latest := series.Conditions
 	if len(series.Points) > 0 {
-		t.to = series.Points[len(series.Points)-1].At
+		newest := series.Points[len(series.Points)-1]
+		t.to, latest = newest.At, latest.With(newest.Conditions)
 	}
 	if days := v.param("days"); days != "" {
 		n, err := strconv.ParseUint(days, 10, 16)
@@ -47,8 +52,8 @@ func (v visit) series() (page, error) {
 		t.from = t.to.AddDate(0, 0, -int(n))
 	}
 	view := seriesView{
-		About:   joined(" · ", machineOf(series.Conditions), settingsOf(series.Conditions)),
-		Actions: []link{{Text: "Receipts", Link: address("/receipts", "q", selectorOf(cellOf(series.Conditions).With(series.Conditions.Of(receipts.Machine))))}},
+		About:   joined(" · ", machineOf(latest), settingsOf(series.Conditions)),
+		Actions: []link{{Text: "Receipts", Link: address("/receipts", "q", selectorOf(inSeries(series.ID)))}},
 		Ranges:  v.tabs("days", "All", "365", "90", "30"), Tiles: t.tiles(), Alerts: mapped(alerts, alertRowOf), Steps: t.stepTable(), Groups: groupsOf(series.Conditions),
 		Chart: t.chartOf(series.Metric, "Through time"),
 	}
@@ -85,7 +90,7 @@ func (t timeline) tiles() (tiles []tile) {
 		return nil
 	}
 	latest := t.Points[len(t.Points)-1]
-	tiles = append(tiles, tile{Name: "Latest run", Value: cmp.Or(measure(latest.Value, t.Metric), "Failed"), Detail: ago(latest.At), Link: receiptLink(latest.Receipt)})
+	tiles = append(tiles, tile{Name: "Latest run", Value: cmp.Or(measure(latest.Value, t.Metric), "Failed"), Detail: lo.Ternary(latest.Undated, "undated", ago(latest.At)), Link: receiptLink(latest.Receipt)})
 	if bands := t.bands(); len(bands) > 0 && bands[len(bands)-1].Level != 0 {
 		band := bands[len(bands)-1]
 		noise := fmt.Sprintf("±%.1f%% from run to run", 100*(band.High-band.Level)/max(band.Level, -band.Level))
@@ -102,7 +107,18 @@ func (t timeline) tiles() (tiles []tile) {
 			last = tile{Name: last.Name, Value: event.Label, Detail: way.Text + ", on " + day(step.At), Tone: way.Tone, Link: event.Link}
 		}
 	}
-	return append(tiles, last, tile{Name: "History", Value: report.Count(len(t.Points), "run"), Detail: "since " + day(t.Points[0].At)})
+	history := tile{Name: "History", Value: report.Count(len(t.Points), "run")}
+	if first, dated := lo.Find(t.Points, func(p store.Point) bool { return !p.Undated }); dated {
+		history.Detail = "since " + day(first.At)
+	}
+	return append(tiles, last, history)
+}
+
+func timeOf(point store.Point) string {
+	if point.Undated {
+		return "undated, imported " + day(point.At)
+	}
+	return clock(&point.At)
 }
 
 func (t timeline) stepTable() table {
@@ -121,7 +137,7 @@ func (t timeline) stepTable() table {
 		steps.Rows = append(steps.Rows, slices.Concat(
 			[]cell{{Text: day(step.At), Link: receiptLink(step.Receipt)}, kind},
 			texts(measure(step.Before, step.Metric), measure(step.After, step.Metric), percent(step.DeltaPct)),
-			[]cell{{Detail: report.Changed(step.Changed)}, {Text: "Compare", Link: stepLink(step, cellOf(step.Conditions))}}))
+			[]cell{{Detail: report.Changed(step.Changed)}, {Text: "Compare", Link: stepLink(step, inSeries(step.Series))}}))
 	}
 	return steps
 }
@@ -139,7 +155,7 @@ func (t timeline) runTable(shown []int) table {
 			changed.Detail = report.Changed(environment)
 		}
 		runs.Rows = append(runs.Rows, []cell{
-			{Text: clock(&point.At), Link: receiptLink(point.Receipt)}, {Text: measure(point.Value, t.Metric)}, {Text: report.Size(point.PeakMemGB)}, launches,
+			{Text: timeOf(point), Link: receiptLink(point.Receipt)}, {Text: measure(point.Value, t.Metric)}, {Text: report.Size(point.PeakMemGB)}, launches,
 			{Text: point.Conditions["build"]}, changed, {Text: point.Run, Link: runLink(point.Run), Code: true},
 		})
 	}

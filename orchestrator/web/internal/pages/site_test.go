@@ -50,10 +50,10 @@ func (l serverLog) Write(line []byte) (int, error) {
 
 func newSite(t testing.TB) *site {
 	db, _ := storetest.Open(t)
-	return serve(t, db)
+	return serveTo(t, db, access.Local)
 }
 
-func serve(t testing.TB, db *store.Store) *site {
+func serveTo(t testing.TB, db *store.Store, readers access.Readers) *site {
 	t.Helper()
 	s := &site{TB: t, db: db}
 	// Tests share the machine, but the benchmark has to keep to what users get.
@@ -62,7 +62,7 @@ func serve(t testing.TB, db *store.Store) *site {
 		timeout = web.DefaultQueryTimeout
 	}
 	server, err := web.New(web.Config{
-		Listen: "127.0.0.1:0", Policy: access.Policy{Readers: access.Local}, WriteToken: token, QueryTimeout: timeout,
+		Listen: "127.0.0.1:0", Policy: access.Policy{Readers: readers}, WriteToken: token, QueryTimeout: timeout,
 		Probes: http.NotFoundHandler(), Log: slog.New(slog.NewJSONHandler(serverLog{s}, nil)),
 	})
 	s.must(err)
@@ -134,9 +134,9 @@ type standIn struct {
 	*queue.Member
 }
 
-func (s *site) daemon(id, host, gpu string, sources map[string]string) standIn {
+func (s *site) daemon(host, gpu string, sources map[string]string) standIn {
 	s.Helper()
-	member, err := queue.Join(s.Context(), s.db, queue.Identity{ID: id, Host: host}, slog.New(slog.DiscardHandler), func(context.Context, string) {})
+	member, err := queue.Join(s.Context(), s.db, queue.Identity{ID: "d1", Host: host}, slog.New(slog.DiscardHandler), func(context.Context, string) {})
 	s.must(err)
 	s.Cleanup(func() { _ = member.Leave(context.Background()) })
 	offer := queue.Offer{Sweeps: map[string]queue.Served{}, Broken: map[string]string{}}
@@ -188,6 +188,10 @@ func sweepSource(name, schedule string) string {
 	return source
 }
 
+func twoBuilds(name string) string {
+	return "name: " + name + "\nrunner: command\ncommand: ['{build}', '{threads}']\nbuilds: {old: ./old, new: ./new}\nmatrix: {threads: [4, 8]}\n"
+}
+
 // A year is a site with the made-up year, its alerts and a busy daemon.
 type year struct {
 	*site
@@ -210,11 +214,11 @@ func (s *site) withYear() year {
 	y.addEvidence(made.ab())
 
 	nightly := sweepSource("nightly", made.lastNight.Format("4 15 * * *"))
-	y.daemon = y.site.daemon("d1", rig["host"], rig["gpu"], map[string]string{
-		"nightly": nightly, "quant-ladder": sweepSource("quant-ladder", ""), "attention": sweepSource("attention", ""),
+	y.daemon = y.site.daemon(rig["host"], rig["gpu"], map[string]string{
+		"nightly": nightly, "quant-ladder": twoBuilds("quant-ladder"), "attention": sweepSource("attention", ""),
 	})
 	y.daemon.schedule(nightly, time.Now())
-	y.must(y.daemon.Cancel(t.Context(), y.daemon.submit("attention", false)))
+	y.must(y.daemon.Cancel(t.Context(), y.daemon.submit("attention", false), "laptop"))
 	y.running, y.queued = y.daemon.submit("attention", true), y.daemon.submit("quant-ladder", false)
 	y.daemon.report(map[string]string{y.running: "round 3/5 · 11m left · flash prefill 4096"})
 	return y
@@ -230,7 +234,7 @@ func (y year) paths() map[string]string {
 		"series-30-days": "/series/" + y.series + "?days=30", "runs": "/runs", "run": "/runs/" + nightlyRun(failedNightAgo), "run-ladder": "/runs/ladder-1",
 		"run-attention": "/runs/attention-1?group=phase=prefill", "run-ab": "/runs/ab-1", "run-queued": "/runs/" + y.queued,
 		"receipts": "/receipts", "receipt": receipt("status = 'ok'"), "receipt-failed": receipt("status = 'failed'"),
-		"compare-form": "/compare", "compare": "/compare?base=flash_attn=off&candidate=flash_attn=on&where=run=ladder-1", "queue": "/queue", "signin": "/signin",
+		"compare-form": "/compare", "compare": "/compare?base=flash_attn=off&candidate=flash_attn=on&where=run=ladder-1", "queue": "/queue", "start": "/queue/start?sweep=quant-ladder&host=rig-1", "signin": "/signin",
 	}
 }
 

@@ -55,7 +55,7 @@ func withOddText(s *site) (paths []string) {
 	_, _, err := s.fetch("/alerts/"+alert, token, url.Values{"state": {"confirmed"}, "note": {odd}})
 	s.must(err)
 
-	d := s.daemon("d1", odd, odd, map[string]string{"served": sweepSource("served", "")})
+	d := s.daemon(odd, odd, map[string]string{"served": sweepSource("served", "")})
 	ended, running := d.submit("served", true), d.submit("served", true)
 	s.must(d.End(s.Context(), ended, "failed", odd))
 	d.report(map[string]string{running: odd})

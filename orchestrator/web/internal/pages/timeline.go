@@ -43,7 +43,7 @@ func (t timeline) chartOf(metric, title string) *chart.Drawing {
 			value = point.PeakMemGB
 		}
 		if value != nil {
-			tip := joined("\n", measure(value, metric), clock(&point.At), labelled("build", point.Conditions["build"]))
+			tip := joined("\n", measure(value, metric), timeOf(point), labelled("build", point.Conditions["build"]))
 			runs.Points = append(runs.Points, chart.Point{X: chart.At(point.At), Y: *value, Tip: tip, Link: receiptLink(point.Receipt)})
 			// A flat series must not have its noise magnified until it looks like a change.
 			plot.Y.Include = append(plot.Y.Include[:0], *value*0.98, *value*1.02)
@@ -107,7 +107,7 @@ func (t timeline) eventsAt(i int) (events []chart.Event) {
 
 func stepEvent(step receipts.Step) chart.Event {
 	event := chart.Event{
-		Kind: chart.Better, Name: "step for the better", X: chart.At(step.At), Label: percent(step.DeltaPct), Link: stepLink(step, cellOf(step.Conditions)),
+		Kind: chart.Better, Name: "step for the better", X: chart.At(step.At), Label: percent(step.DeltaPct), Link: stepLink(step, inSeries(step.Series)),
 		Tip: fmt.Sprintf("%s: %s. What changed: %s", day(step.At), cmp.Or(percent(step.DeltaPct), "a step"), report.Changed(step.Changed)),
 	}
 	if step.Worse {

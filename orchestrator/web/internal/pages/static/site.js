@@ -1,4 +1,4 @@
-// Conveniences: copying, tips on charts, and live progress. Every page works without them.
+// Conveniences: copying, menus, tips on charts, and live progress. Every page works without them.
 "use strict";
 
 function offerCopying(root) {
@@ -79,32 +79,73 @@ function offerTips(chart) {
   });
 }
 
+function offerMenus(root) {
+  for (const menu of root.querySelectorAll("select[data-submits]")) {
+    menu.form.querySelector("button").hidden = true;
+    menu.addEventListener("change", () => menu.form.submit());
+  }
+  for (const button of root.querySelectorAll("button.swap")) {
+    const { base, candidate } = button.form.elements;
+    button.hidden = false;
+    // Their options go too, since one may hold a typed value that the other lacks.
+    button.addEventListener("click", () => {
+      const [values, options] = [[base.value, candidate.value], [...base.options]];
+      base.replaceChildren(...candidate.options);
+      candidate.replaceChildren(...options);
+      [candidate.value, base.value] = values;
+    });
+  }
+}
+
 function enhance(root) {
+  offerMenus(root);
   offerCopying(root);
   root.querySelectorAll(".chart").forEach(offerTips);
 }
 
-// Replaces the content with the server's current one, unless the reader is using it.
+// Says what the reader is doing that new content would undo, or nothing.
+function inUse(main) {
+  if (!getSelection().isCollapsed) return "text is selected";
+  if (main.querySelector("details[open]")) return "something is unfolded";
+  if (main.querySelector(":is(input, select, textarea):focus, .chart :focus, :active")) return "you are using the page";
+  return "";
+}
+
+// Replaces the content, and leaves the focus and the tables' scrolling where they were.
+function replace(main, fresh) {
+  const nameOf = (element) => [element.tagName, element.ariaLabel, element.getAttribute("href"), element.closest("form, details")?.outerHTML].join();
+  const focused = main.contains(document.activeElement) && document.activeElement;
+  const scrolled = [...main.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
+  main.replaceWith(fresh);
+  fresh.querySelectorAll(".scroll").forEach((table, i) => (table.scrollLeft = scrolled[i] ?? 0));
+  enhance(fresh);
+  if (!focused) return;
+  [...fresh.querySelectorAll(focused.tagName)].find((element) => nameOf(element) === nameOf(focused) && (element.tagName !== "BUTTON" || element.textContent === focused.textContent))
+    ?.focus({ preventScroll: true });
+}
+
+// Brings the page up to date, or returns why it may not be.
+async function update() {
+  const response = await fetch(location.href);
+  const answer = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.status === 401) return "You are signed out, or your token is revoked or expired, so this page is no longer updated. Reload it to sign in.";
+  if (!response.ok) return `This page may be out of date: ${answer.querySelector("main p").textContent}`;
+  const [main, fresh] = [document.querySelector("main"), answer.querySelector("main")];
+  const [account, current] = [document.querySelector(".account"), answer.querySelector(".account")];
+  if (account.outerHTML !== current.outerHTML) account.replaceWith(current);
+  if (fresh.outerHTML === served) return "";
+  const use = inUse(main);
+  if (use) return `This page is out of date. Updates wait while ${use}.`;
+  served = fresh.outerHTML;
+  replace(main, fresh);
+  return "";
+}
+
 async function refresh() {
-  const main = document.querySelector("main");
-  const stale = document.querySelector(".stale");
-  const inUse = () => document.hidden || main.contains(document.activeElement) || !getSelection().isCollapsed || main.querySelector("details[open], :active");
-  if (!inUse()) {
-    try {
-      const response = await fetch(location.href);
-      if (!response.ok || response.redirected) throw new Error(response.statusText);
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-      stale.textContent = "";
-      if (fresh.outerHTML !== served && !inUse()) {
-        served = fresh.outerHTML;
-        const scrolled = [...main.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
-        main.replaceWith(fresh);
-        fresh.querySelectorAll(".scroll").forEach((table, i) => (table.scrollLeft = scrolled[i] ?? 0));
-        enhance(fresh);
-      }
-    } catch {
-      stale.textContent = "The server is not answering, so this page may be out of date.";
-    }
+  if (!document.hidden) {
+    const notice = await update().catch(() => "The server is not answering, so this page may be out of date.");
+    const stale = document.querySelector(".stale");
+    if (stale.textContent !== notice) stale.textContent = notice;
   }
   scheduleRefresh();
 }
