@@ -15,7 +15,7 @@ const newerPTXAS = "ptxas-13.0/bin/ptxas"
 
 func TestCeilingProbesHoldOnEveryArchitecture(t *testing.T) {
 	t.Parallel()
-	checkCeilingProbes(t, pinnedPTXAS, 80, 86)
+	checkCeilingProbes(t, pinnedPTXAS, 80, 86, 89)
 	checkCeilingProbes(t, newerPTXAS, 80, 86, 89, 90, 100, 120)
 }
 

@@ -109,7 +109,7 @@ func checkCeilingProbes(t *testing.T, ptxas string, capabilities ...int) {
 
 func TestCeilingProbesDoInMachineCodeWhatTheyClaim(t *testing.T) {
 	t.Parallel()
-	checkCeilingProbes(t, pinnedPTXAS, 89, 90)
+	checkCeilingProbes(t, pinnedPTXAS, 90)
 }
 
 // checkHoppersLoop gates the work that a warp has to hide under a tile's products.

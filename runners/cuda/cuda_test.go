@@ -171,3 +171,13 @@ func TestAGoalIsJudgedByItsWorstCell(t *testing.T) {
 	all[0].Status, all[2].Value = receipts.Invalid, new(20.0)
 	expect("with a wrong answer", all[:4], "[null,false,0,true] [null,null,0,true] [null,null,0,true]")
 }
+
+func TestAStoredCeilingOfWidenedFP8IsNotBelieved(t *testing.T) {
+	r := receipts.Receipt{Observations: map[string]any{"fp8_native": false, observedMMA: 5000.0, ObservedCopy: 3000.0}}
+	if roof := MeasuredRoof(r); roof.TFLOPS != 0 || roof.GBPerSec != 3000 {
+		t.Errorf("the first release's receipt gives %+v", roof)
+	}
+	if r.Observations[observedEmpty] = 3.0; MeasuredRoof(r).TFLOPS != 5000 {
+		t.Error("the ceiling that wgmma measured is dropped too")
+	}
+}

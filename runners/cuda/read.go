@@ -18,6 +18,7 @@ const (
 	ObservedLatency = "latency_us"
 	ObservedCopy    = "copy_gb_per_sec"
 	observedMMA     = "mma_tflops"
+	observedEmpty   = "empty_kernel_us"
 )
 
 func reportsIn(output string) (reports []child.Report) {
@@ -63,6 +64,10 @@ func plausible(figure float64) float64 {
 // MeasuredRoof returns the ceilings that a receipt's launch measured, for its precision.
 func MeasuredRoof(r receipts.Receipt) roofline.Roof {
 	tflops, _ := r.Observations[observedMMA].(float64)
+	// Receipts from before the empty kernel was timed credited widened FP8 with products that the assembler had merged.
+	if r.Observations["fp8_native"] == false && r.Observations[observedEmpty] == nil {
+		tflops = 0
+	}
 	bandwidth, _ := r.Observations[ObservedCopy].(float64)
 	return roofline.Roof{TFLOPS: plausible(tflops), GBPerSec: plausible(bandwidth), Source: roofline.Measured}
 }
@@ -102,7 +107,7 @@ func resultOf(outcome process.Outcome, p kernels.Problem, table roofline.Table) 
 	maps.Copy(r.Observations, point.Observations())
 	for key, value := range map[string]float64{
 		ObservedLatency: seconds * 1e6, ObservedCopy: report.CopyGBPerSec, observedMMA: report.MMATFLOPS,
-		"empty_kernel_us": 1e6 * plausible(report.EmptySeconds),
+		observedEmpty: 1e6 * plausible(report.EmptySeconds),
 	} {
 		if value > 0 {
 			r.Observations[key] = value

@@ -23,15 +23,17 @@ var script []byte
 
 // Torch is the path of the build that is PyTorch's backends. Like any build it
 // is a file, so that it has a hash and can be kept. Unpack writes it.
-var Torch = func() string {
-	home, _ := userdirs.Home() // whoever needs a home says so
-	return filepath.Join(home, "cache", "python", filehash.Text(string(script))[:12], "torch_sdpa.py")
-}()
+var Torch = filepath.Join(home, "cache", "python", filehash.Text(string(script))[:12], "torch_sdpa.py")
+
+var home, errNoHome = userdirs.Home()
 
 // Unpack writes a build's file if it is Torch.
 func Unpack(path string) error {
 	if path != Torch || KindOf(path) == PyTorch {
 		return nil
+	}
+	if errNoHome != nil {
+		return errNoHome
 	}
 	err := os.MkdirAll(filepath.Dir(path), 0o700)
 	if err == nil {
@@ -58,7 +60,7 @@ const (
 )
 
 var (
-	definesAttention = regexp.MustCompile(`(?m)^(def attention\b|attention\s*[=:])`)
+	definesAttention = regexp.MustCompile(`(?m)^(def attention\b|attention\s*[=:]|from \S+ import .*\battention\b)`)
 	takesChildVerbs  = regexp.MustCompile(`\bchild\b|\bsys\.argv\b|\bargparse\b`)
 )
 
