@@ -185,7 +185,8 @@ func answerFit(model *fit.Model, settings fit.Settings, gpus []fitGPU, headroomG
 			return nil, err
 		}
 	}
-	answer.CPUMoE = min(settings.CPUMoE, model.ExpertLayers())
+	settings.CPUMoE = min(settings.CPUMoE, model.ExpertLayers())
+	answer.CPUMoE = settings.CPUMoE
 	best, err := model.Fit(settings, free, headroom)
 	if err == nil && !best.Fits(free, headroom) {
 		answer.hostOnly = true

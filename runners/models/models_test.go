@@ -30,7 +30,7 @@ func TestSplitName(t *testing.T) {
 }
 
 func TestShapesHaveTheSizesInTheirNames(t *testing.T) {
-	for name, millions := range map[string]int{"tiny": 19, "smollm2-360m": 361, "Qwen2.5-0.5B": 494, "Llama-3.2-1B": 1235} {
+	for name, millions := range map[string]int{"tiny": 19, "tiny-moe": 24, "smollm2-360m": 361, "Qwen2.5-0.5B": 494, "Llama-3.2-1B": 1235} {
 		shape, err := ShapeNamed(name)
 		if err != nil {
 			t.Fatal(err)

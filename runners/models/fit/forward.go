@@ -36,7 +36,8 @@ type block struct {
 func (m *Model) forward(s Settings, on placement) *graph.Graph {
 	p := &pass{Model: m, Settings: s, placement: on, tokens: int64(s.UBatch), caches: map[bool]*cacheInputs{}}
 	p.graph = &graph.Graph{GPUs: on.gpus, Offload: s.UBatch >= leastOffloadedBatch}
-	if on.gpus > 1 && on.devices[0] != graph.Host && !s.NoKVOffload {
+	// Any override of where a tensor lies turns the pipeline off.
+	if on.gpus > 1 && on.devices[0] != graph.Host && !s.NoKVOffload && s.CPUMoE == 0 {
 		p.graph.Copies = pipelineCopies
 	}
 	p.positions, p.outputRows = graph.Input(p.floats(1)), graph.Input(p.floats(1))
