@@ -1,5 +1,5 @@
 // Package orchestrator turns sweeps into launches and launches into receipts.
-// Runners know programs, a Session measures, and Run and AB are loops over one.
+// Runners know programs, a Session measures, and Run, AB and Tune are loops over one.
 package orchestrator
 
 import (

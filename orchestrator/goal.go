@@ -79,7 +79,7 @@ func (g *goal) judge(made []receipts.Receipt) (result search.Result, why string,
 
 // missedLimit says how a result breaks its sweep's slo, if it does.
 func missedLimit(r receipts.Receipt) string {
-	limit, has := r.Observations["slo"].(float64)
+	limit, has := r.Observations[receipts.ObservedSLO].(float64)
 	if !has || r.Value == nil || *r.Value == limit || *r.Value > limit == (r.Better == receipts.Higher) {
 		return ""
 	}

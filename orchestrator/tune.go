@@ -245,9 +245,11 @@ func (t *tuner) describe(ctx context.Context, winner int, found bool, findings [
 		})
 	}
 	launch := t.space.launches[winner][0]
-	a.Command = report.CommandLine(launch.Variables(), lo.Map(launch.Argv, func(argument string, _ int) string { return strings.ReplaceAll(argument, "{port}", "8080") }))
-	if len(launch.Argv) == 0 {
-		a.Command = ""
+	if a.Serves = t.sweep.Runner.Metrics != nil; len(launch.Argv) > 0 {
+		onUsualPort := func(text string, _ int) string {
+			return lo.Ternary(a.Serves, strings.ReplaceAll(text, "{port}", "8080"), text)
+		}
+		a.Command = report.CommandLine(lo.Map(launch.Variables(), onUsualPort), lo.Map(launch.Argv, onUsualPort))
 	}
 	if tuner := t.sweep.Runner.Tuner; tuner != nil {
 		env, argv, err := tuner.Serve(ctx, launch.input, a.Tried[0].Conditions)

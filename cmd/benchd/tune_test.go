@@ -120,3 +120,17 @@ func TestTheSyntheticMixtureOfExpertsIsEstimatedAsLlamaCppLoadsIt(t *testing.T) 
 		}
 	}
 }
+
+func TestTuneKeepsToTheSLO(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	// It prints what a server's launch gives: more users are more tokens, and a longer wait.
+	d.write("load.sh", `echo "{\"metric\": \"output_tok_per_sec\", \"value\": ${1}00}"
+echo "{\"metric\": \"ttft_p99_ms\", \"better\": \"lower\", \"value\": $1, \"observations\": {\"slo\": 3}}"`)
+	d.write("s.yaml", `{runner: command, command: [sh, load.sh, "{users}"], matrix: {users: [1, 2, 3, 4, 5]}}`)
+	d.run(0, "tune", "s.yaml").says("users=3 is better than the defaults: +200.0%", "ttft_p99_ms was 4, and the slo is 3")
+	d.run(0, "tune", "s.yaml", "--set", "users=5,2").says("users=2 is the best found that meets the slo; the defaults miss it")
+
+	d.write("s.yaml", `{runner: server, model: {shape: tiny}, tests: [pp8+tg2], matrix: {users: [1, 2], requests: 2, n_threads: 1}, slo: {ttft_p99_ms: 0.001}}`)
+	d.run(1, "tune", "s.yaml").says("No cell that was tried meets the slo")
+}

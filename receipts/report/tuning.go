@@ -26,7 +26,7 @@ type Tuning struct {
 	Cells, LeftOut, Launches int
 	// CutShort names the flag whose limit ended the search, if one did.
 	CutShort string
-	// Command runs the best cell. Serves is set if it starts a server in place of the benchmark.
+	// Command runs the best cell. Serves is set if it starts a server.
 	Command  string
 	Serves   bool
 	Warnings []string
