@@ -11,8 +11,8 @@ import (
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
 )
 
-// firstRelease builds it from the repository's history.
-func firstRelease(t *testing.T) string {
+// builtFirstRelease builds it from the repository's history.
+func builtFirstRelease(t *testing.T) string {
 	dir := t.TempDir()
 	build := exec.Command("sh", "-ec", `git -C ../.. archive e4c51f1be63c9694793f34b932cefe8ab327d8b5 | tar -x -C "$0"; cd "$0"; go build -o old ./cmd/benchd`, dir)
 	if output, err := build.CombinedOutput(); err != nil {
@@ -23,7 +23,7 @@ func firstRelease(t *testing.T) string {
 
 func TestTheFirstReleasesDaemonIsToldOfAnUpgradeAndItsRunResumed(t *testing.T) {
 	t.Parallel()
-	old := firstRelease(t)
+	old := builtFirstRelease(t)
 	d := newDesk(t).with("BENCHD_DB=" + storetest.URL(t)).withTools("")
 	// Its third timed launch waits for the file "go", and its fifth for "on".
 	d.write("tools/llama-bench", `#!/bin/sh
