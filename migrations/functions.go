@@ -22,7 +22,7 @@ const dropFunctions = `do $$ begin
 	perform set_config('role', pg_get_userbyid(relowner), true) from pg_class where oid = 'benchd_private.receipts'::regclass;
 	execute (select 'drop function ' || string_agg(oid::regprocedure::text, ', ') from pg_proc
 		where pronamespace = 'benchd_private'::regnamespace and prorettype <> 'trigger'::regtype
-			and proname not in ('observations', 'retained_since') and proname not like 'river%');
+			and proname not in ('observations', 'retained_since', 'tokens', 'bytes') and proname not like 'river%');
 	execute (select 'drop type ' || string_agg(reltype::regtype::text, ', ') from pg_class
 		where relnamespace = 'benchd_private'::regnamespace and relkind = 'c');
 end $$`

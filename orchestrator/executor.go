@@ -3,7 +3,6 @@
 package orchestrator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,9 +100,7 @@ type Outcome struct {
 // OutcomeOf returns the outcome of a run from its stored receipts.
 func OutcomeOf(run receipts.Run, stored []receipts.Receipt) Outcome {
 	final := slices.DeleteFunc(slices.Clone(stored), func(r receipts.Receipt) bool { return marksOf(r).Retried })
-	slices.SortStableFunc(final, func(a, b receipts.Receipt) int {
-		return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Conditions["test"], b.Conditions["test"]))
-	})
+	report.Sort(final)
 	return Outcome{Run: run, Receipts: final}
 }
 

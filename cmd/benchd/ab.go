@@ -112,7 +112,7 @@ With --repo, or a sweep that has a repository, a side may be a bare git ref.`,
 	source.register(cmd)
 	cmd.Flags().BoolVar(&unchecked, "no-check", false, "leave out the check that --repo implies")
 	cmd.Flags().StringVar(&note, "note", "", "a remark to store with the receipts")
-	return cmd
+	return a.publishing(cmd)
 }
 
 // abArguments tells the sweep, if there is one, from the sides.
@@ -166,7 +166,7 @@ func (a *app) reportAB(abOptions orchestrator.ABOptions, overall bool, outcome o
 	if a.format == report.Markdown {
 		question.Repeat = outcome.Run.Command
 	}
-	r := report.Comparisons(question, outcome.Comparisons)
+	r := report.Comparisons(a.public.Comparisons(question, outcome.Comparisons))
 	switch {
 	case outcome.Run.Interrupted:
 		r.Notes = append(r.Notes, "it was interrupted; the verdicts so far hold all the same")

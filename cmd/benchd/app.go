@@ -10,6 +10,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator"
 	"github.com/benchd-dev/benchd/orchestrator/advice"
 	"github.com/benchd-dev/benchd/orchestrator/devices"
+	"github.com/benchd-dev/benchd/orchestrator/web"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/localdb"
 	"github.com/benchd-dev/benchd/receipts/report"
@@ -20,8 +21,10 @@ import (
 
 // An app holds what the commands share, and opens each part when it is first needed.
 type app struct {
-	url     string
-	format  report.Format
+	url    string
+	format report.Format
+	// public is nil without --public.
+	public  *report.Public
 	stdout  io.Writer
 	console *console
 	began   bool
@@ -135,6 +138,9 @@ func (a *app) measuringExecutor(ctx context.Context) (*orchestrator.Executor, er
 
 func (a *app) print(r report.Report) error {
 	a.console.clear()
+	if r = a.public.Report(r); a.format == report.HTML || a.format == report.SVG {
+		return web.Publish(a.stdout, r, a.format)
+	}
 	return r.Write(a.stdout, a.format)
 }
 

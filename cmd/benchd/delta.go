@@ -56,7 +56,7 @@ BASE and CANDIDATE are selectors: key=value[,key=value…], where a value may ho
 	cmd.Flags().StringArrayVar(&where, "where", nil, "narrow both sides by a `selector`")
 	cmd.Flags().StringVar(&until, "until", "", "leave out what was measured after this `time`, so that the answer stays the same")
 	cmd.Flags().StringSliceVar(&query.Ignore, "ignore", nil, "accept a difference in this `key`")
-	return cmd
+	return a.publishing(cmd)
 }
 
 func (a *app) delta(ctx context.Context, query store.DeltaQuery, question report.Question) ([]receipts.Comparison, error) {
@@ -71,5 +71,5 @@ func (a *app) delta(ctx context.Context, query store.DeltaQuery, question report
 	if a.format == report.Text || a.format == report.Markdown {
 		question.Settle, question.CanIgnore = advice.Settle(ctx, db), true
 	}
-	return rows, a.print(report.Comparisons(question, rows))
+	return rows, a.print(report.Comparisons(a.public.Comparisons(question, rows)))
 }

@@ -50,6 +50,7 @@ The last two have no status, so they leave out what is not ok or is retracted.`,
 	}
 	cmd.Flags().StringVarP(&format, "output", "o", exportFormats[0], "the `format`: "+strings.Join(exportFormats, ", "))
 	cmd.Flags().StringVar(&since, "since", "", "leave out what is older than this `time`: 12h, 7d, 2026-12-01 or an RFC 3339 time")
+	a.offerPublic(cmd)
 	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.Replace(name, "format", "output", 1))
 	})
@@ -72,7 +73,7 @@ func (a *app) export(ctx context.Context, filter store.Filter, format string) er
 	}
 	written, leftOut := 0, 0
 	err = export.Each(ctx, func(r receipts.Record) error {
-		err := writer.Write(r)
+		err := writer.Write(a.public.Record(r))
 		if errors.Is(err, formats.ErrLeftOut) {
 			leftOut++
 			return nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -13,17 +14,19 @@ import (
 )
 
 func (a *app) reportCommand() *cobra.Command {
-	return &cobra.Command{
+	var axes report.Axes
+	cmd := &cobra.Command{
 		Use:   "report [RUN | SELECTOR]",
-		Short: "Show a run as a ladder of quants, as attention against length, or cell by cell",
+		Short: "Show a run as curves, as a ladder of quants, or cell by cell",
 		Long: `Shows one run. RUN is its ID, or the name of a sweep for that sweep's newest run.
 Without it, the newest run that is no A/B is shown. A SELECTOR gathers the newest
 run of each series that it matches, such as imported files of one quant each.
 
 A run of several quantizations is shown as a ladder, which marks those that no
 other beats on speed, size and loss at once. An attention sweep is shown as
-backends against length, and an A/B as its verdicts.`,
-		Example: "  benchd report quant-ladder -o md\n  benchd report model=K2",
+backends against length, and an A/B as its verdicts. --x draws curves along any
+numeric condition, or along depth, prompt or gen, and names where they cross.`,
+		Example: "  benchd report quant-ladder -o md\n  benchd report model=K2\n  benchd report depths --x depth --by build -o html --public",
 		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name, reportOf := strings.Join(args, ""), a.reportOf
@@ -32,16 +35,19 @@ backends against length, and an A/B as its verdicts.`,
 			} else if strings.Contains(name, "=") {
 				reportOf = a.reportOfSelection
 			}
-			r, err := reportOf(cmd.Context(), name)
+			r, err := reportOf(cmd.Context(), name, axes)
 			if err != nil {
 				return err
 			}
 			return a.print(r)
 		},
 	}
+	cmd.Flags().StringVar(&axes.X, "x", "", "the numeric `key` that runs along the curves")
+	cmd.Flags().StringSliceVar(&axes.By, "by", nil, "the `key` that tells the curves apart")
+	return a.publishing(cmd)
 }
 
-func (a *app) reportOf(ctx context.Context, name string) (r report.Report, err error) {
+func (a *app) reportOf(ctx context.Context, name string, axes report.Axes) (r report.Report, err error) {
 	db, err := a.store(ctx)
 	if err != nil {
 		return r, err
@@ -58,7 +64,13 @@ func (a *app) reportOf(ctx context.Context, name string) (r report.Report, err e
 	if err != nil {
 		return r, err
 	}
-	if run.Kind == receipts.ABRun && len(findings) > 0 {
+	stored = a.public.Receipts(stored...)
+	switch run = a.public.Run(run); {
+	case axes.X != "" || len(axes.By) > 0:
+		r, err = curvesOf(cmp.Or(run.Sweep, "run "+run.ID), stored, axes)
+		return a.withShortfalls(r, report.Shortfalls(run, stored)...), err
+	case run.Kind == receipts.ABRun && len(findings) > 0:
+		_, findings = a.public.Comparisons(report.Question{}, findings)
 		question := report.QuestionOf(findings)
 		question.Repeat = run.Command
 		return report.Comparisons(question, findings), nil
@@ -66,7 +78,7 @@ func (a *app) reportOf(ctx context.Context, name string) (r report.Report, err e
 	return a.withShortfalls(report.OfRun(run, stored), report.Shortfalls(run, stored)...), nil
 }
 
-func (a *app) reportOfSelection(ctx context.Context, text string) (r report.Report, err error) {
+func (a *app) reportOfSelection(ctx context.Context, text string, axes report.Axes) (r report.Report, err error) {
 	selector, err := parseSelector(text)
 	if err != nil {
 		return r, err
@@ -79,14 +91,27 @@ func (a *app) reportOfSelection(ctx context.Context, text string) (r report.Repo
 	if err != nil {
 		return r, err
 	}
-	r, ok := report.OfSelection(selector, found)
-	if !ok {
-		return r, usageErrorf("%s matches neither several quants nor attention backends alone; see what it matches with: %s", selector, report.Shell("benchd", "ls", text))
+	found = a.public.Receipts(found...)
+	ok := true
+	if axes.X != "" || len(axes.By) > 0 {
+		if r, err = curvesOf(selector.String(), found, axes); err != nil {
+			return r, err
+		}
+	} else if r, ok = report.OfSelection(selector, found); !ok {
+		return r, usageErrorf("%s matches neither several quants, attention backends nor three values of a numeric setting; see what it matches with: %s", selector, report.Shell("benchd", "ls", text))
 	}
 	if matched == store.MostSelected {
 		r = a.withShortfalls(r, fmt.Sprintf("only the newest %d matching receipts were read; narrow the selector", matched))
 	}
 	r.Notes = append(r.Notes, "each series is shown by its newest run, without what was retracted")
+	return r, nil
+}
+
+func curvesOf(title string, all []receipts.Receipt, axes report.Axes) (report.Report, error) {
+	r, _, err := report.OfCurves(title, all, axes)
+	if err != nil {
+		return r, usageErrorf("%s", err)
+	}
 	return r, nil
 }
 

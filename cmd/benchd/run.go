@@ -87,13 +87,15 @@ func (a *app) summaryOf(outcome orchestrator.Outcome) report.Report {
 		// It outlasts a Ctrl-C, and does without a database that is away.
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		defer cancel()
-		if ladder, err := a.reportOf(ctx, outcome.Run.ID); err == nil {
+		if ladder, err := a.reportOf(ctx, outcome.Run.ID, report.Axes{}); err == nil {
 			return ladder
 		}
 	}
 	summary := report.Summary(outcome.Run, outcome.Receipts)
 	if len(report.Rungs(outcome.Receipts)) > 0 || len(report.AttentionPoints(outcome.Receipts)) > 0 {
 		summary.Notes = append(summary.Notes, "to see them side by side: benchd report "+outcome.Run.ID)
+	} else if summary.Drawn != nil {
+		summary.Notes = append(summary.Notes, "to see the curves: benchd report "+outcome.Run.ID+" -o html")
 	}
 	return summary
 }

@@ -20,11 +20,15 @@ returns setof benchd.comparison language sql stable as $$
         from means, lateral (select case when lacking = 0 then means.base end, case when lacking = 0 then means.candidate end,
                                     case when lacking = 0 and bounded then low end, case when lacking = 0 and bounded then high end) as figures (b, c, lo, hi)
     )
-    select 'overall', null, null, '{"test": "overall"}'::jsonb, metric, better, b, c, c - b, delta_pct, lo, hi, n_base, n_candidate, null::double precision,
-           case when failed then 'failed' when unreplicated then 'unreplicated' else benchd_private.judge(delta_pct, lo, hi, margin_pct, better) end, '{}'::text[],
-           case when lacking = 0 then '{}' else array[format('there is no overall figure, since %s of the %s rows have no change in percent', lacking, n)] end,
-           null, margin_pct, '{}'::jsonb, '{}'::jsonb, null, null, 0
-    from shown order by metric collate "C", better
+    -- The columns that are not named here are null.
+    select whole.* from shown, lateral (
+        select 'overall' as test, '{"test": "overall"}'::jsonb as conditions, metric, better, b as base, c as candidate, c - b as delta, delta_pct,
+               lo as ci_low_pct, hi as ci_high_pct, n_base, n_candidate, margin_pct,
+               case when failed then 'failed' when unreplicated then 'unreplicated' else benchd_private.judge(delta_pct, lo, hi, margin_pct, better) end as verdict,
+               case when lacking = 0 then '{}' else array[format('there is no overall figure, since %s of the %s rows have no change in percent', lacking, n)] end as warnings,
+               '{}'::text[] as differs, '{}'::jsonb as base_only, '{}'::jsonb as candidate_only, 0 as runs_left_out
+    ) named, jsonb_populate_record(null::benchd.comparison, to_jsonb(named)) whole
+    order by whole.metric collate "C", whole.better
 $$;
 
 comment on function benchd.overall is

@@ -54,6 +54,7 @@ func Comparisons(question Question, all []receipts.Comparison) Report {
 	if question.Overall {
 		data = append(data, Overall(all)...)
 	}
+	all = inOrderOfSettings(all)
 	if question.Comment {
 		all = movedFirst(all)
 	}
@@ -63,7 +64,7 @@ func Comparisons(question Question, all []receipts.Comparison) Report {
 	figures := lo.Filter(means, func(mean receipts.Comparison, _ int) bool { return mean.Base != nil })
 	report := Report{
 		Headline: headline(question, rows) + overallClause(means) + checkClause(checks), Table: comparisonTable(rows, keys, sides, figures...),
-		Context: contextOf(shared, evidence(rows)...), Details: comparisonFacts(shared, rows), Records: comparisonRecords(data), Data: data,
+		Context: contextOf(shared, evidence(rows)...), Details: comparisonFacts(shared, rows), Records: comparisonRecords(data), Data: data, Drawn: all,
 	}
 	if len(checks) > 0 {
 		report.More = []Table{checkTable(checks, sides)}

@@ -25,9 +25,7 @@ func OfRun(run receipts.Run, all []receipts.Receipt) Report {
 		return ladder(about, rungs)
 	}
 	own := slices.DeleteFunc(standing(all), func(r receipts.Receipt) bool { return r.Run != run.ID })
-	slices.SortStableFunc(own, func(a, b receipts.Receipt) int {
-		return inNaturalOrder(a.Label+"\x00"+a.Conditions["test"], b.Label+"\x00"+b.Conditions["test"])
-	})
+	Sort(own)
 	run.Sweep, run.Interrupted = titleOf(run), false
 	summary := Summary(run, own)
 	// Each imported file is a run, so a folder with a file for each quant is several.
@@ -38,7 +36,7 @@ func OfRun(run receipts.Run, all []receipts.Receipt) Report {
 }
 
 // OfSelection reports what a selector found in any number of runs, as attention
-// against length or as a ladder. The result is false if it is neither.
+// against length, as a ladder or as curves. The result is false if it is none of these.
 func OfSelection(selector receipts.Selector, all []receipts.Receipt) (Report, bool) {
 	about := subject{title: selector.String(), selector: selector}
 	timed := slices.DeleteFunc(slices.Clone(all), isLoss)
@@ -53,7 +51,8 @@ func OfSelection(selector receipts.Selector, all []receipts.Receipt) (Report, bo
 	if rungs := Rungs(slices.DeleteFunc(slices.Clone(all), func(r receipts.Receipt) bool { return !isLoss(r) && !timesAQuant(r) })); len(rungs) > 0 {
 		return ladder(about, rungs), true
 	}
-	return Report{}, false
+	curves, ok, _ := OfCurves(about.title, all, Axes{}) // only axes that are asked for can be amiss
+	return curves, ok
 }
 
 // A subject is what a report is about: one run, or what a selector found.

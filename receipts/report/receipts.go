@@ -172,6 +172,12 @@ func Summary(run receipts.Run, all []receipts.Receipt) Report {
 	if loads := Loads(all); len(loads) > 0 {
 		return summary.withLoads(loads)
 	}
+	if run.Kind != receipts.ABRun {
+		summary.Notes = append(summary.Notes, fastest(cells, sets, keys)...)
+		if points, _ := CurvePoints(all, Axes{}); len(points) > 0 { // only axes that are asked for can be amiss
+			summary.Drawn = points
+		}
+	}
 	return summary
 }
 

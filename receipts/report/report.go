@@ -24,6 +24,9 @@ const (
 	JSON     Format = "json"
 	CSV      Format = "csv"
 	Markdown Format = "md"
+	// These have charts, so the pages write them, and Set does not take them.
+	HTML Format = "html"
+	SVG  Format = "svg"
 )
 
 func (f *Format) String() string { return string(*f) }
@@ -74,6 +77,8 @@ type Report struct {
 	Records [][]string
 	// Data is the JSON.
 	Data any
+	// Drawn is what its charts show, where that is not Data.
+	Drawn any
 }
 
 // Write writes the report in one format.
@@ -93,7 +98,7 @@ func (r Report) Write(w io.Writer, format Format) error {
 		return writer.Error()
 	case Markdown:
 		return writeBlocks(w, r.markdown())
-	case Text:
+	case Text, HTML, SVG:
 	}
 	return writeBlocks(w, r.text())
 }

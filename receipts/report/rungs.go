@@ -230,7 +230,10 @@ func rungOf(speeds, losses []receipts.Receipt) Rung {
 		Model: conditions["model"], Quant: conditions["quant"], Conditions: conditions, Speeds: map[string]float64{}, BeatenBy: []string{},
 		BitsPerWeight: stats.MedianOf(known, observed(receipts.ObservedBitsPerWeight)), environment: environmentOf(worked),
 	}
-	if size, err := strconv.ParseFloat(conditions["model_size"], 64); err == nil && size > 0 && size < 1e18 {
+	// llama-bench's Markdown gives it with a unit.
+	number, unit, _ := strings.Cut(conditions["model_size"], " ")
+	size, _ := strconv.ParseFloat(number, 64) // 0 is not known
+	if size *= map[string]float64{"": 1, "MiB": 1 << 20, "GiB": 1 << 30}[unit]; size > 0 && size < 1e18 {
 		rung.SizeGB = new(size / receipts.BytesPerGB)
 		// In an imported row, both count the tensors alone.
 		if weights := lo.FromPtr(stats.MedianOf(known, observed("model_n_params"))); rung.BitsPerWeight == nil && weights > 0 {

@@ -111,6 +111,7 @@ func (r Report) withLoads(loads []Load) Report {
 		}
 		table.Rows = append(table.Rows, slices.Concat(valuesOf(load.Conditions, keys), figures, []string{statuses(load.launches), met}))
 	}
+	r.Drawn = loads
 	if r.Table = table.withoutEmptyColumns(); capacity(loads) != "" {
 		r.Headline = capacity(loads) + " · " + r.Headline
 		limits := lo.MapToSlice(loads[0].Limits, func(metric string, limit float64) string { return metric + " " + Exact(&limit) })

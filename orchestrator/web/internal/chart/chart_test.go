@@ -77,7 +77,7 @@ func TestLabelsOfNeighboursDoNotCoverEachOther(t *testing.T) {
 	marks := Plot{Lines: []Line{{Points: points}}}.Draw().Layers[0].Marks
 	for i, mark := range marks {
 		for _, other := range marks[:i] {
-			if mark.labelArea().overlap(other.labelArea()) > 0 {
+			if mark.Label == "" || mark.meets(other, wide) || !mark.Minor && !other.Minor && mark.meets(other, narrow) {
 				t.Errorf("%s covers %s", mark.Label, other.Label)
 			}
 		}

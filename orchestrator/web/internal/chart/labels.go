@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/samber/lo"
 )
 
-// The server does not know a chart's size, so labels are kept apart as if it
-// were a narrow one's. These are in pixels.
+// The server does not know a chart's size, so labels are kept apart at the least
+// that it has on a wide screen, and on a narrow one. These are in pixels.
 const (
-	plotWidth, plotHeight  = 400, 220
-	letterWidth, rowHeight = 7, 12
+	wide, narrow           = 380, 200
+	plotHeight             = 215
+	letterWidth, rowHeight = 8, 14
 	markRadius             = 5
 )
 
@@ -20,34 +23,50 @@ func (a rectangle) overlap(b rectangle) float64 {
 	return max(0, min(a.right, b.right)-max(a.left, b.left)) * max(0, min(a.bottom, b.bottom)-max(a.top, b.top))
 }
 
-func (m Mark) pixels() (x, y float64) {
+func (m Mark) pixels(plotWidth float64) (x, y float64) {
 	return float64(m.X) * plotWidth / 100, float64(m.Y) * plotHeight / 100
 }
 
-func (m Mark) labelArea() rectangle {
-	x, y := m.pixels()
+func (m Mark) labelArea(plotWidth float64) rectangle {
+	x, y := m.pixels(plotWidth)
 	width := float64(letterWidth * utf8.RuneCountInString(m.Label))
 	left, baseline := x+float64(m.DX)-width*map[string]float64{"middle": 0.5, "end": 1}[m.Anchor], y+float64(m.DY)
-	return rectangle{left, baseline - rowHeight + 2, left + width, baseline + 2}
+	return rectangle{left, baseline - rowHeight + 3, left + width, baseline + 3}
 }
 
-// placeLabels puts each point's label on the side where it covers least.
+// meets reports whether two labels touch at some width from this one up, where they may pass each other.
+func (m Mark) meets(other Mark, from float64) bool {
+	for width := from; width < 1200; width += 20 {
+		if m.labelArea(width).overlap(other.labelArea(width)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// placeLabels puts each point's label on the side where it covers least, and
+// leaves out one that would still cover another. Its tip stays.
 func (d *Drawing) placeLabels() {
-	var taken []rectangle
 	var labelled []*Mark
 	for _, layer := range d.Layers {
 		for i, mark := range layer.Marks {
-			if x, y := mark.pixels(); mark.Label != "" {
-				taken, labelled = append(taken, rectangle{x - markRadius, y - markRadius, x + markRadius, y + markRadius}), append(labelled, &layer.Marks[i])
+			if mark.Label != "" {
+				labelled = append(labelled, &layer.Marks[i])
 			}
 		}
 	}
-	cost := func(mark Mark) (covered float64) {
-		area := mark.labelArea()
-		for _, other := range taken {
-			covered += area.overlap(other)
+	var placed []Mark
+	covers := func(mark Mark, from float64) bool {
+		return slices.ContainsFunc(placed, func(other Mark) bool { return (from == wide || !other.Minor) && mark.meets(other, from) })
+	}
+	cost := func(mark Mark) float64 {
+		area := mark.labelArea(narrow)
+		covered := rowHeight * (max(0, -area.left) + max(0, area.right-narrow))
+		for _, other := range labelled {
+			x, y := other.pixels(wide)
+			covered += mark.labelArea(wide).overlap(rectangle{x - markRadius, y - markRadius, x + markRadius, y + markRadius})
 		}
-		return covered + rowHeight*(max(0, -area.left)+max(0, area.right-plotWidth))
+		return covered + lo.Ternary(covers(mark, narrow), 1e3, 0) + lo.Ternary(covers(mark, wide), 1e6, 0)
 	}
 	for _, mark := range labelled {
 		at := func(anchor string, dx, dy int) Mark {
@@ -57,7 +76,11 @@ func (d *Drawing) placeLabels() {
 		}
 		sides := []Mark{at("middle", 0, -9), at("middle", 0, 17), at("start", 8, 4), at("end", -8, 4)}
 		*mark = slices.MinFunc(sides, func(a, b Mark) int { return cmp.Compare(cost(a), cost(b)) })
-		taken = append(taken, mark.labelArea())
+		if mark.Minor = covers(*mark, narrow); covers(*mark, wide) {
+			mark.Label = ""
+		} else {
+			placed = append(placed, *mark)
+		}
 	}
 }
 

@@ -36,7 +36,9 @@ type Line struct {
 
 // A Point has a Label that is always shown, and a Tip that is shown on demand.
 type Point struct {
-	X, Y             float64
+	X, Y float64
+	// Low and High are the ends of its interval, if they differ.
+	Low, High        float64
 	Label, Tip, Link string
 }
 
@@ -97,12 +99,14 @@ type Layer struct {
 
 // A Mark is a Point or an Event that has been laid out.
 type Mark struct {
-	X, Y             Percent
+	X, Y, Low, High  Percent
 	Kind             EventKind
 	Label, Tip, Link string
 	// The label has its text-anchor DX and DY pixels from the mark.
 	Anchor string
 	DX, DY int
+	// A Minor label is left out on a narrow screen.
+	Minor bool
 }
 
 // A Key is an entry of the legend, for a line, an event, or else a band.
@@ -167,6 +171,9 @@ func layerOf(line Line, x, y ruler) Layer {
 	var path strings.Builder
 	for _, point := range line.Points {
 		mark := Mark{X: x.place(point.X), Y: y.place(point.Y), Label: point.Label, Tip: point.Tip, Link: point.Link}
+		if point.Low != point.High {
+			mark.Low, mark.High = y.place(point.Low), y.place(point.High)
+		}
 		if line.Joined || line.Bare {
 			path.WriteString(" " + mark.X.number() + "," + mark.Y.number())
 		}

@@ -84,7 +84,7 @@ func (v visit) compare() (page, error) {
 	if v.query.Has("o") {
 		return v.downloadOf(whole)
 	}
-	view.Verdicts, view.Details = verdictsOf(whole, rows), factsOf(whole.Details)
+	view.Verdicts, view.Details = verdictsOf(whole), factsOf(whole.Details)
 	view.Swap, view.Downloads = v.here("base", view.Candidate, "candidate", view.Base), v.downloads()
 	view.Lasting = v.origin() + v.here("until", until)
 	if len(rows) <= mostRows {

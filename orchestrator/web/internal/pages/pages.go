@@ -50,6 +50,7 @@ func New(config Config) *Site {
 		"GET /runs/{id}":           visit.run,
 		"GET /receipts":            visit.receiptList,
 		"GET /receipts/{id}":       visit.receipt,
+		"GET /report":              visit.report,
 		"GET /compare":             visit.compare,
 		"GET /queue":               visit.queue,
 		"GET /queue/start":         visit.startForm,

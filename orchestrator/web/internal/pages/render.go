@@ -14,6 +14,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/web/access"
 	"github.com/benchd-dev/benchd/receipts/report"
 )
@@ -58,7 +60,9 @@ func (f frame) To(action string) *link {
 
 // templates are parsed on first use, so that no other command pays for them.
 var templates = sync.OnceValue(func() map[string]*template.Template {
-	common := template.Must(template.New("layout.html").Funcs(template.FuncMap{"asset": assetLink}).ParseFS(files, "templates/*.html"))
+	common := template.Must(template.New("layout.html").Funcs(template.FuncMap{
+		"asset": assetLink, "cut": lo.Ellipsis, "plus": func(a, b int) int { return a + b }, "times": func(a, b int) int { return a * b },
+	}).ParseFS(files, "templates/*.html"))
 	names, _ := fs.Glob(files, "templates/pages/*.html") // the pattern is sound
 	parsed := map[string]*template.Template{}
 	for _, name := range names {
@@ -106,7 +110,7 @@ func (s *Site) framed(r *http.Request, p page) frame {
 	}
 	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	f.Sections = []link{{"Home", "/", first == ""}}
-	for _, name := range []string{"Alerts", "Series", "Runs", "Receipts", "Compare", "Queue"} {
+	for _, name := range []string{"Alerts", "Series", "Runs", "Receipts", "Compare", "Report", "Queue"} {
 		f.Sections = append(f.Sections, link{name, "/" + strings.ToLower(name), first == strings.ToLower(name)})
 	}
 	return f

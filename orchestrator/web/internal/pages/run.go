@@ -84,7 +84,7 @@ func (v visit) run() (page, error) {
 	}
 	view.Report = report.OfRun(run, all)
 	if len(findings) > 0 {
-		view.Verdicts = verdictsOf(findingsOf(findings), findings)
+		view.Verdicts = verdictsOf(findingsOf(findings))
 	}
 	if v.query.Has("o") && view.Verdicts != nil {
 		return v.downloadOf(view.Verdicts.Report)
@@ -106,7 +106,7 @@ func (v visit) run() (page, error) {
 	}
 	if entry.Receipts > 0 {
 		view.describe(entry, all)
-		view.Groups, view.Charts = runCharts(id, view.Data, v.param("group"))
+		view.Groups, view.Charts = chartsOf(view.Report, receipts.Conditions{"run": id}, v.param("group"))
 		if groups := lo.FromPtr(view.Groups); len(groups.Values) <= 6 {
 			view.GroupTabs = mapped(groups.Values, func(name string) link {
 				return link{cmp.Or(name, "the rest"), v.here("group", name), name == groups.Chosen}

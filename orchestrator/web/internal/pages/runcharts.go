@@ -13,36 +13,50 @@ import (
 	"github.com/benchd-dev/benchd/receipts/report"
 )
 
-// runCharts draws one group of a run's attention curves or ladders: the wanted
-// one, or else the first. data is that of the run's report.
-func runCharts(run string, data any, wanted string) (groups *facet, charts []*chart.Drawing) {
-	var plots []chart.Plot
-	switch rows := data.(type) {
+// A chartGroup holds the charts of one ladder, or of one set of curves.
+type chartGroup struct {
+	name  string
+	plots []chart.Plot
+}
+
+// A linker returns the address of a point's receipts.
+type linker func(receipts.Conditions) string
+
+func groupsBy[T any](items []T, nameOf func(T) string, link linker, plot func(linker, []T) []chart.Plot) []chartGroup {
+	return mapped(lo.PartitionBy(items, nameOf), func(own []T) chartGroup { return chartGroup{nameOf(own[0]), plot(link, own)} })
+}
+
+func chartGroups(r report.Report, link linker) []chartGroup {
+	switch rows := lo.Ternary(r.Drawn != nil, r.Drawn, r.Data).(type) {
 	case []report.AttentionPoint:
-		groups, rows = choose(slices.Clone(rows), func(p report.AttentionPoint) string { return p.Group }, wanted)
-		plots = attentionPlots(run, rows)
+		return groupsBy(rows, func(p report.AttentionPoint) string { return p.Group }, link, attentionPlots)
 	case []report.Rung:
-		groups, rows = choose(rows, func(r report.Rung) string { return r.Group }, wanted)
-		plots = ladderPlots(run, rows)
+		return groupsBy(rows, func(r report.Rung) string { return r.Group }, link, ladderPlots)
+	case []report.CurvePoint:
+		return groupsBy(rows, func(p report.CurvePoint) string { return p.Group }, link, curvePlots)
+	case []report.Load:
+		return []chartGroup{{plots: loadPlots(link, rows)}}
 	}
-	return groups, slices.DeleteFunc(mapped(plots, chart.Plot.Draw), func(d *chart.Drawing) bool { return d == nil })
+	return nil
 }
 
-func choose[T any](items []T, groupOf func(T) string, wanted string) (*facet, []T) {
-	groups := lo.PartitionBy(items, groupOf)
-	if len(groups) == 1 {
-		return nil, items
+// chartsOf draws the wanted group of a report's charts, or else the first. Its points link to their receipts within a scope.
+func chartsOf(r report.Report, scope receipts.Conditions, wanted string) (choice *facet, charts []*chart.Drawing) {
+	groups := chartGroups(r, func(point receipts.Conditions) string {
+		return address("/receipts", "q", selectorOf(cellOf(point).With(scope)))
+	})
+	if len(groups) == 0 {
+		return nil, nil
 	}
-	names := mapped(groups, func(own []T) string { return groupOf(own[0]) })
+	names := mapped(groups, func(g chartGroup) string { return g.name })
 	chosen := max(0, slices.Index(names, wanted))
-	return &facet{Key: "group", Chosen: names[chosen], Values: names}, groups[chosen]
+	if len(groups) > 1 {
+		choice = &facet{Key: "group", Chosen: names[chosen], Values: names}
+	}
+	return choice, slices.DeleteFunc(mapped(groups[chosen].plots, chart.Plot.Draw), func(d *chart.Drawing) bool { return d == nil })
 }
 
-func receiptsLink(run string, conditions receipts.Conditions) string {
-	return address("/receipts", "q", selectorOf(cellOf(conditions).With(receipts.Conditions{"run": run})))
-}
-
-func ladderPlots(run string, rungs []report.Rung) []chart.Plot {
+func ladderPlots(link linker, rungs []report.Rung) []chart.Plot {
 	plot := func(title string, x, y chart.Axis, place func(report.Rung) (x, y *float64)) chart.Plot {
 		lines := []chart.Line{{Name: "unbeaten"}, {Name: "beaten by another quant", Guide: true, Hollow: true}, {Name: "not judged", Style: 1, Guide: true, Hollow: true}}
 		for _, rung := range rungs {
@@ -56,7 +70,7 @@ func ladderPlots(run string, rungs []report.Rung) []chart.Plot {
 			} else if !*rung.Unbeaten {
 				line = &lines[1]
 			}
-			line.Points = append(line.Points, chart.Point{X: *x, Y: *y, Label: rung.Quant, Tip: rungTip(rung), Link: receiptsLink(run, rung.Conditions)})
+			line.Points = append(line.Points, chart.Point{X: *x, Y: *y, Label: rung.Quant, Tip: rungTip(rung), Link: link(rung.Conditions)})
 		}
 		return chart.Plot{Title: title, X: x, Y: y, Lines: lines}
 	}
@@ -75,15 +89,16 @@ func ladderPlots(run string, rungs []report.Rung) []chart.Plot {
 	if slices.ContainsFunc(rungs, func(r report.Rung) bool { return r.LossMeaningless }) {
 		loss.Title = "KL divergence (nats; meaningless on random weights)"
 	}
-	// A logarithmic axis would lose the source model, whose loss is 0.
-	if slices.ContainsFunc(rungs, func(r report.Rung) bool { return r.KLDivergence != nil && *r.KLDivergence <= 0 }) {
-		loss.Scale = chart.Linear
+	// The source model's loss is 0, for which the axis has no place.
+	lossless := ""
+	if rung, found := lo.Find(rungs, func(r report.Rung) bool { return r.KLDivergence != nil && *r.KLDivergence <= 0 }); found {
+		lossless = " (" + rung.Quant + " has none)"
 	}
 	return []chart.Plot{
 		plot("Generation speed against size", size, speed, func(r report.Rung) (x, y *float64) { return sizeOf(r), r.Generation }),
 		plot("Prompt speed against size", size, speed, func(r report.Rung) (x, y *float64) { return sizeOf(r), r.Prompt }),
-		plot("Generation speed against loss", loss, speed, func(r report.Rung) (x, y *float64) { return r.KLDivergence, r.Generation }),
-		plot("Loss against size", size, loss, func(r report.Rung) (x, y *float64) { return sizeOf(r), r.KLDivergence }),
+		plot("Generation speed against loss"+lossless, loss, speed, func(r report.Rung) (x, y *float64) { return r.KLDivergence, r.Generation }),
+		plot("Loss against size"+lossless, size, loss, func(r report.Rung) (x, y *float64) { return sizeOf(r), r.KLDivergence }),
 	}
 }
 
@@ -98,7 +113,7 @@ func rungTip(r report.Rung) string {
 	return joined("\n", lines...)
 }
 
-func attentionPlots(run string, points []report.AttentionPoint) []chart.Plot {
+func attentionPlots(link linker, points []report.AttentionPoint) []chart.Plot {
 	slices.SortStableFunc(points, func(a, b report.AttentionPoint) int { return cmp.Compare(a.Backend, b.Backend) })
 	plot := func(title string, y chart.Axis, of func(report.AttentionPoint) *float64, unit string) chart.Plot {
 		p := chart.Plot{Title: title, X: chart.Axis{Title: "KV length (tokens)", Scale: chart.Doubling}, Y: y}
@@ -107,7 +122,7 @@ func attentionPlots(run string, points []report.AttentionPoint) []chart.Plot {
 			for _, point := range own {
 				if value := of(point); value != nil {
 					tip := fmt.Sprintf("%s at %d tokens: %s", point.Backend, point.KVLen, measure(value, unit))
-					line.Points = append(line.Points, chart.Point{X: float64(point.KVLen), Y: *value, Tip: tip, Link: receiptsLink(run, point.Conditions)})
+					line.Points = append(line.Points, chart.Point{X: float64(point.KVLen), Y: *value, Tip: tip, Link: link(point.Conditions)})
 				}
 			}
 			p.Lines = append(p.Lines, line)

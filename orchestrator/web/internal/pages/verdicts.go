@@ -29,8 +29,9 @@ type forest struct {
 	Caption        string
 }
 
-// verdictsOf shows the report that was made from these rows.
-func verdictsOf(whole report.Report, rows []receipts.Comparison) *verdictsView {
+// verdictsOf shows a report of comparisons.
+func verdictsOf(whole report.Report) *verdictsView {
+	rows, _ := whole.Drawn.([]receipts.Comparison)
 	view := &verdictsView{Report: whole, Checks: mapped(whole.More, func(checks report.Table) table { return tableOf("Checks", checks) })}
 	if rows = slices.DeleteFunc(slices.Clone(rows), report.IsCheck); len(rows) == 0 {
 		return view

@@ -59,9 +59,16 @@ function offerTips(chart) {
     }
     return found;
   };
-  plot.addEventListener("pointermove", (event) => show(nearest(event)));
-  plot.addEventListener("pointerleave", () => show());
+  // A finger cannot hover, so its first tap on a point shows the tip, and only its second follows the link.
+  let firstTap = false;
+  plot.addEventListener("pointerdown", (event) => {
+    firstTap = event.pointerType === "touch" && nearest(event) !== current;
+    show(nearest(event));
+  });
+  plot.addEventListener("pointermove", (event) => event.pointerType === "touch" || show(nearest(event)));
+  plot.addEventListener("pointerleave", (event) => event.pointerType === "touch" || show());
   plot.addEventListener("click", (event) => {
+    if (firstTap && current && event.detail > 0) return event.preventDefault();
     const link = !event.target.closest("a") && nearest(event)?.getAttribute("href");
     if (link) location.assign(link);
   });
