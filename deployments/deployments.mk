@@ -6,7 +6,7 @@ CHECKS ?= package go-install image kubernetes prometheus slurm
 .PHONY: dist check-deployments
 
 dist:
-	VERSION='$(VERSION)' sh deployments/dist.sh
+	VERSION='$(VERSION)' UNPATCHED_GO='$(UNPATCHED_GO)' sh deployments/dist.sh
 
 check-deployments:
 	sh deployments/tools.sh deployments

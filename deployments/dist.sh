@@ -26,6 +26,17 @@ case $version in
 	;;
 esac
 
+# Go's library goes into the program, and before these releases it has known faults.
+case $(go env GOVERSION) in
+go1.26 | go1.26.[0-9] | go1.26.[0-9][!0-9]* | go1.27 | go1.27.[0-2] | go1.27.[0-2][!0-9]* | go1.2[67]rc*)
+	if [ -z "${UNPATCHED_GO:-}" ]; then
+		echo "$(go env GOVERSION) has known faults in its library. Go fetches a patched release with: GOTOOLCHAIN=go1.27.3 make dist" >&2
+		echo "To go on with this one: make dist UNPATCHED_GO=1" >&2
+		exit 2
+	fi
+	;;
+esac
+
 dist=${DIST:-dist}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -94,7 +94,7 @@ func (a *app) summaryOf(outcome orchestrator.Outcome) report.Report {
 	summary := report.Summary(outcome.Run, outcome.Receipts)
 	if len(report.Rungs(outcome.Receipts)) > 0 || len(report.AttentionPoints(outcome.Receipts)) > 0 {
 		summary.Notes = append(summary.Notes, "to see them side by side: benchd report "+outcome.Run.ID)
-	} else if summary.Drawn != nil {
+	} else if summary.Drawn != nil && len(summary.Table.Rows) > 1 {
 		summary.Notes = append(summary.Notes, "to see the curves: benchd report "+outcome.Run.ID+" -o html")
 	}
 	return summary

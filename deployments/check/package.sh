@@ -5,7 +5,7 @@
 . "$(dirname "$0")/common.sh"
 needs_root
 
-DIST=$work/dist VERSION=1.2.3-rc1 sh "$checkout/deployments/dist.sh"
+UNPATCHED_GO=1 DIST=$work/dist VERSION=1.2.3-rc1 sh "$checkout/deployments/dist.sh"
 (cd dist && sha256sum --check --quiet SHA256SUMS)
 tar -xzf dist/*.tar.gz
 says v1.2.3-rc1 benchd-1.2.3-rc1-*/benchd --version

@@ -28,6 +28,8 @@ import (
 type reader struct {
 	sweep *Sweep
 	err   error
+	// offered are the keys of the last mapping that has fixed ones. The JSON Schema is made from them.
+	offered []string
 	// visited bounds the work, as aliases can make a small file very large.
 	visited int
 }
@@ -141,6 +143,7 @@ func (r *reader) fields(node *yaml.Node, what string, known ...field) map[string
 	for i, f := range known {
 		names[i] = f.name
 	}
+	r.offered = names
 	values, lines := map[string]*yaml.Node{}, map[string]int{}
 	r.entries(node, what, func(key, value *yaml.Node) {
 		name := strings.ToLower(key.Value)

@@ -202,6 +202,13 @@ func crossovers(chart []CurvePoint) (found []string) {
 // mostRivals bounds the curves of a chart that are searched for crossovers, pair by pair.
 const mostRivals = 20
 
+func allCrossovers(points []CurvePoint) []string {
+	if len(lo.UniqBy(points, func(p CurvePoint) string { return p.Curve })) > mostRivals {
+		return nil
+	}
+	return slices.Concat(mapped(lo.PartitionBy(points, func(p CurvePoint) string { return p.Group }), crossovers)...)
+}
+
 // withCurves gives a report a row for each x, with the curves side by side.
 func (r Report) withCurves(title string, points []CurvePoint) Report {
 	key, curves := points[0].Key, lo.Uniq(mapped(points, func(p CurvePoint) string { return p.Curve }))
@@ -212,7 +219,7 @@ func (r Report) withCurves(title string, points []CurvePoint) Report {
 	table := Table{Columns: append([]string{"chart"}, figures...), Numeric: figures}
 	records := [][]string{{"group", "curve", "key", "x", "metric", "better", "value", "ci_low", "ci_high", "launches", "failures", "warnings"}}
 	var warnings, failures remarks
-	var crossed []string
+	crossed := allCrossovers(points)
 	for _, chart := range lo.PartitionBy(points, func(p CurvePoint) string { return p.Group }) {
 		for _, rivals := range lo.PartitionBy(chart, func(p CurvePoint) float64 { return p.X }) {
 			cells := make([]string, len(curves))
@@ -231,13 +238,10 @@ func (r Report) withCurves(title string, points []CurvePoint) Report {
 			}
 			table.Rows = append(table.Rows, append([]string{chart[0].Group, Exact(&rivals[0].X)}, cells...))
 		}
-		if len(curves) <= mostRivals {
-			crossed = append(crossed, crossovers(chart)...)
-		}
 	}
 	r.Headline, r.Table, r.Records, r.Data, r.Drawn = title+": "+strings.Join(metrics, ", ")+" against "+key, table.withoutEmptyColumns(), records, points, points
 	if len(curves) > 1 && len(curves) <= mostRivals {
-		r.Headline += "; " + lo.Ternary(len(crossed) == 1, lo.FirstOrEmpty(crossed), lo.Ternary(crossed == nil, "no crossover is sure", Count(len(crossed), "crossover")))
+		r.Headline += "; " + lo.Ternary(len(crossed) == 1, lo.FirstOrEmpty(crossed), lo.Ternary(len(crossed) == 0, "no crossover is sure", Count(len(crossed), "crossover")))
 	}
 	r.Warnings, r.Notes = warnings.list(len(points)), append(lo.Ternary(len(crossed) > 1, crossed, nil), failures.list(len(points))...)
 	if slices.ContainsFunc(points, func(p CurvePoint) bool { return p.Low != nil }) {

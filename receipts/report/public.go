@@ -58,11 +58,12 @@ func (p *Public) Text(text string) string {
 	if len(p.aliases) > 0 {
 		if p.known == nil {
 			longestFirst := slices.SortedFunc(slices.Values(lo.Keys(p.aliases)), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-			p.known = regexp.MustCompile(strings.Join(mapped(longestFirst, func(private string) string {
+			// What follows a name may be the rest of a path, or a domain.
+			p.known = regexp.MustCompile("(" + strings.Join(mapped(longestFirst, func(private string) string {
 				return lo.Ternary(isPlace.MatchString(private), regexp.QuoteMeta(private), `\b`+regexp.QuoteMeta(private)+`\b`)
-			}), "|"))
+			}), "|") + `)(?:[/.][\w.-]*\w)*`)
 		}
-		text = p.known.ReplaceAllStringFunc(text, func(private string) string { return p.aliases[private] })
+		text = p.known.ReplaceAllStringFunc(text, func(found string) string { return cmp.Or(p.aliases[found], "…") })
 	}
 	return placeText.ReplaceAllString(text, "$1…")
 }

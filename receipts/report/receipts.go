@@ -175,7 +175,7 @@ func Summary(run receipts.Run, all []receipts.Receipt) Report {
 	if run.Kind != receipts.ABRun {
 		summary.Notes = append(summary.Notes, fastest(cells, sets, keys)...)
 		if points, _ := CurvePoints(all, Axes{}); len(points) > 0 { // only axes that are asked for can be amiss
-			summary.Drawn = points
+			summary.Drawn, summary.Notes = points, append(summary.Notes, allCrossovers(points)...)
 		}
 	}
 	return summary

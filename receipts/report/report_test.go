@@ -16,7 +16,7 @@ func TestAComparisonLeadsWithTheAnswer(t *testing.T) {
 		change := 100 * (candidate/base - 1)
 		return receipts.Comparison{
 			Conditions: receipts.Conditions{"test": test, "model": "K2", "quant": "Q4_K_M", "gpu": "RTX 3090", "build": "main"}, Metric: receipts.TokensPerSecond,
-			Base: &base, Candidate: &candidate, DeltaPct: &change, CILowPct: &low, CIHighPct: &high, NBase: 6, NCandidate: 6, PeakMemDeltaGB: new(-0.25),
+			Better: receipts.Higher, Base: &base, Candidate: &candidate, DeltaPct: &change, CILowPct: &low, CIHighPct: &high, NBase: 6, NCandidate: 6, PeakMemDeltaGB: new(-0.25),
 			Verdict: receipts.Judge(change, low, high, 2, receipts.Higher), Method: new(receipts.PairedRounds), BaseRun: new("r1"), CandidateRun: new("r1"),
 			BaseOnly: receipts.Conditions{"flash_attn": "off"}, CandidateOnly: receipts.Conditions{"flash_attn": "on"},
 		}
@@ -27,12 +27,13 @@ func TestAComparisonLeadsWithTheAnswer(t *testing.T) {
 	if err := Comparisons(Question{Base: "flash_attn=off", Candidate: "flash_attn=on"}, rows).Write(&out, Text); err != nil {
 		t.Fatal(err)
 	}
-	const want = `flash_attn=on against flash_attn=off: faster in 1 of 3 tests, slower in 1, inconclusive in 1
+	const want = `flash_attn=on against flash_attn=off: faster in 1 of 3 tests, slower in 1, inconclusive in 1; overall +5.1%
 
-test        base t/s  candidate t/s  change   95% interval  n   memory  verdict
-pp256          1,204          1,513  +25.7%  +23.1 … +28.2  6  -256 MB  faster
-tg64             118            120   +1.7%    -3.0 … +7.0  6  -256 MB  inconclusive
-tg64@d4096        97             88   -9.3%   -11.0 … -7.5  6  -256 MB  slower
+test        t/s off  t/s on  change   95% interval  n   memory  verdict
+pp256         1,204   1,513  +25.7%  +23.1 … +28.2  6  -256 MB  faster
+tg64            118     120   +1.7%    -3.0 … +7.0  6  -256 MB  inconclusive
+tg64@d4096       97      88   -9.3%   -11.0 … -7.5  6  -256 MB  slower
+overall       239.8   251.9   +5.1%    +2.0 … +8.3  6           faster
 
 K2 Q4_K_M · RTX 3090 · build main · interleaved rounds · run r1
 

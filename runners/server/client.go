@@ -16,6 +16,8 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/runners/llama"
 	"github.com/benchd-dev/benchd/runners/process"
 )
 
@@ -102,6 +104,19 @@ func (c *client) ask(ctx context.Context, path string, body []byte, answer any) 
 	defer stream.Close()
 	text, err := io.ReadAll(io.LimitReader(stream, longestEvent))
 	return cmp.Or(err, json.Unmarshal(text, answer))
+}
+
+// build returns the commit of a llama-server that benchd has started, which its log no longer names.
+func (c *client) build(ctx context.Context) receipts.Conditions {
+	var props struct {
+		Build string `json:"build_info"`
+	}
+	if c.starting {
+		root := *c
+		root.base = strings.TrimSuffix(c.base, "/v1")
+		_ = root.ask(ctx, "/props", nil, &props) // other servers have none
+	}
+	return llama.CommitIn("build_info: " + props.Build)
 }
 
 // A reply is what came of one request.

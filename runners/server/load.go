@@ -47,6 +47,7 @@ func (l load) apply(ctx context.Context, c *client) (m measurement) {
 	if m.unready = err; err != nil {
 		return m
 	}
+	m.build = c.build(ctx)
 	random, bodies := rand.New(rand.NewPCG(l.seed[0], l.seed[1])), make([][]byte, l.requests)
 	for i := range bodies {
 		if bodies[i] = bodies[0]; i == 0 || !l.cached {

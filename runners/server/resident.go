@@ -68,6 +68,7 @@ func (r resident) Plan(ctx context.Context, cell runners.Cell, like runners.Laun
 type side struct {
 	client *client
 	child  process.Child
+	build  receipts.Conditions
 	// loaded is closed once it answers, or never will.
 	loaded chan struct{}
 	fault  error
@@ -92,6 +93,7 @@ func (resident) Round(launches [2]runners.Launch, first int, random *rand.Rand) 
 				settle()
 				return
 			}
+			s.build = s.client.build(ctx)
 			child.Pause()
 			settle()
 			<-sides[1-i].loaded
@@ -212,7 +214,7 @@ func (s *side) results(tests []string, outcome process.Outcome) (results []runne
 			result = runners.Failure(test, outcome, withEnding(s.fault, outcome).Error())
 			result.OutOfMemory = strings.Contains(result.Reason, "out of memory") || strings.Contains(result.Reason, "SIGKILL")
 		}
-		result.Conditions = result.Conditions.With(llama.CommitIn(outcome.Stderr))
+		result.Conditions = result.Conditions.With(s.build)
 		results = append(results, result)
 	}
 	return results

@@ -15,7 +15,6 @@ import (
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
 	"github.com/benchd-dev/benchd/runners"
-	"github.com/benchd-dev/benchd/runners/llama"
 	"github.com/benchd-dev/benchd/runners/llamabench"
 	"github.com/benchd-dev/benchd/runners/process"
 )
@@ -38,6 +37,7 @@ const (
 
 // A measurement is what one load gave.
 type measurement struct {
+	build receipts.Conditions
 	load
 	// unready says why the load never began.
 	unready error
@@ -108,7 +108,7 @@ func (m measurement) results(rows []runners.Row, slo map[string]float64, outcome
 		if limit, ok := slo[row.Metric]; ok {
 			result.Observations[receipts.ObservedSLO] = limit
 		}
-		result.Metric, result.Better, result.Conditions = row.Metric, row.Better, row.Conditions.With(llama.CommitIn(outcome.Stderr))
+		result.Metric, result.Better, result.Conditions = row.Metric, row.Better, row.Conditions.With(m.build)
 		results = append(results, result)
 	}
 	return results

@@ -63,8 +63,8 @@ func (d *Drawing) placeLabels() {
 		area := mark.labelArea(narrow)
 		covered := rowHeight * (max(0, -area.left) + max(0, area.right-narrow))
 		for _, other := range labelled {
-			x, y := other.pixels(wide)
-			covered += mark.labelArea(wide).overlap(rectangle{x - markRadius, y - markRadius, x + markRadius, y + markRadius})
+			x, y := other.pixels(narrow)
+			covered += area.overlap(rectangle{x - markRadius, y - markRadius, x + markRadius, y + markRadius})
 		}
 		return covered + lo.Ternary(covers(mark, narrow), 1e3, 0) + lo.Ternary(covers(mark, wide), 1e6, 0)
 	}
@@ -74,7 +74,7 @@ func (d *Drawing) placeLabels() {
 			moved.Anchor, moved.DX, moved.DY = anchor, dx, dy
 			return moved
 		}
-		sides := []Mark{at("middle", 0, -9), at("middle", 0, 17), at("start", 8, 4), at("end", -8, 4)}
+		sides := []Mark{at("start", 8, 4), at("end", -8, 4), at("middle", 0, -9), at("middle", 0, 17)}
 		*mark = slices.MinFunc(sides, func(a, b Mark) int { return cmp.Compare(cost(a), cost(b)) })
 		if mark.Minor = covers(*mark, narrow); covers(*mark, wide) {
 			mark.Label = ""
