@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -28,11 +29,13 @@ func (s *Store) Choices(ctx context.Context) (choices map[string][]string, err e
 }
 
 // VaryingKeys returns the conditions that have several stored values. It looks for
-// those that are not in sought only among the newest 2,000 workloads or contexts.
+// those that are not in sought only among the newest 300 workloads or contexts.
 func (s *Store) VaryingKeys(ctx context.Context, sought []string) ([]string, error) {
 	varies := func(table string) string {
-		values := `(select conditions ->> k.key from benchd_private.` + table + ` order by id desc limit case when k.key <> all($1) then 2000 end) known (value)`
-		return `exists (select from ` + values + ` where value <> (select value from ` + values + ` where value is not null limit 1))`
+		table = "benchd_private." + table
+		differs := ` where conditions ->> k.key <> (select conditions ->> k.key from %s where conditions ? k.key limit 1))`
+		newest := `(select conditions from ` + table + ` order by id desc limit 300) newest`
+		return fmt.Sprintf(`case when k.key = any($1) then exists (select from %s`+differs+` else exists (select from %s`+differs+` end`, table, table, newest, newest)
 	}
 	rows, _ := s.pool.Query(ctx, `
 		select key from benchd_private.condition_keys k
@@ -69,12 +72,18 @@ type Mention struct{ Key, Value string }
 func (s *Store) Mentions(ctx context.Context, word string) ([]Mention, error) {
 	rows, _ := s.pool.Query(ctx, `
 		with named (rank, key, value) as (
-			select distinct own.* from benchd_private.workloads, lateral (values
-				(1, 'model', model), (2, 'quant', quant), (3, 'test', test), (7, 'gpu', gpu), (8, 'host', host), (9, 'cpu', conditions ->> 'cpu'),
-				(10, 'attention', conditions ->> 'attention'), (11, 'precision', conditions ->> 'precision'), (12, 'shape', conditions ->> 'shape')) own
+			select distinct own.* from (
+				select model, quant, test, gpu, host, conditions ->> 'cpu', conditions ->> 'attention', conditions ->> 'precision', conditions ->> 'shape'
+				from benchd_private.workloads offset 0) w (model, quant, test, gpu, host, cpu, attention, precise, shape),
+				lateral (values (1, 'model', model), (2, 'quant', quant), (3, 'test', test), (7, 'gpu', gpu), (8, 'host', host), (9, 'cpu', cpu),
+					(10, 'attention', attention), (11, 'precision', precise), (12, 'shape', shape)) own
+			-- Most rows can be passed over before they are taken apart.
+			where strpos(lower(concat(model, quant, test, gpu, host, cpu, attention, precise, shape)), lower($1)) > 0
 			union all
-			select distinct own.* from benchd_private.contexts, lateral (values
-				(4, 'build', conditions ->> 'build'), (5, 'commit', conditions ->> 'commit'), (6, 'backends', conditions ->> 'backends'), (13, 'driver', conditions ->> 'driver')) own
+			select distinct own.* from (
+				select distinct conditions ->> 'build', conditions ->> 'commit', conditions ->> 'backends', conditions ->> 'driver'
+				from benchd_private.contexts) c (build, commit, backends, driver),
+				lateral (values (4, 'build', c.build), (5, 'commit', c.commit), (6, 'backends', c.backends), (13, 'driver', c.driver)) own
 			union all
 			select distinct own.* from benchd_private.runs, lateral (values (14, 'sweep', sweep), (15, 'run', name::text collate "default")) own)
 		select key, value from (

@@ -73,7 +73,7 @@ func tellApart(sets []receipts.Conditions, links []string) (what, how table) {
 
 	settings := settingsApart(sets, func(i int) string { return fmt.Sprint(what.Rows[i], how.Rows[i]) })
 	keys, room := receipts.Conditions{}.With(settings...).Keys(), max(1, mostColumns-len(what.Columns)-len(how.Columns))
-	varying := receipts.Varying(mapped(sets, func(c receipts.Conditions) receipts.Conditions { return c.Of(receipts.Workload).Significant() })...)
+	varying := report.Distinguish(mapped(sets, func(c receipts.Conditions) receipts.Conditions { return c.Of(receipts.Workload) })).Columns
 	if all := lo.Union(keys, lo.Without(lo.Without(varying, titleKeys...), "metric")); len(all) <= room {
 		keys = all
 	}
