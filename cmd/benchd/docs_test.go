@@ -47,6 +47,9 @@ func TestTheManualWorksAsTyped(t *testing.T) {
 	pages, _ := filepath.Glob("../../docs/*.md")
 	ran := 0
 	for _, page := range append([]string{"../../README.md"}, pages...) {
+		if page == tutorial {
+			continue
+		}
 		content, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
@@ -68,5 +71,33 @@ func TestTheManualWorksAsTyped(t *testing.T) {
 	}
 	if ran < 10 {
 		t.Errorf("only %d examples were found", ran)
+	}
+}
+
+const tutorial = "../../docs/tutorial.md"
+
+// Each piece of output that it shows has to begin as the real one does, apart from its spacing.
+func TestTheTutorialWorksAsTyped(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t).with("GOMAXPROCS=1")
+	page, _ := os.ReadFile(tutorial) // without it nothing is shown
+	printed, shown := "", 0
+	for _, block := range fencedBlock.FindAllStringSubmatch(string(page), -1) {
+		switch text := block[2]; block[1] {
+		case "yaml":
+			d.write(strings.Fields(text)[1], text)
+		case "sh":
+			printed = strings.Join(strings.Fields(d.shell(text)), " ")
+		case "text":
+			first, _, _ := strings.Cut(text, "\n")
+			// Which columns a verdict has depends on how many rounds its budget allowed.
+			first, _, _ = strings.Cut(first, "change")
+			if shown++; !strings.Contains(printed, strings.Join(strings.Fields(first), " ")) {
+				t.Errorf("it shows %q, and prints: %s", first, printed)
+			}
+		}
+	}
+	if shown < 5 {
+		t.Errorf("it shows only %d outputs", shown)
 	}
 }
