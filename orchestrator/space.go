@@ -58,7 +58,7 @@ func (s *Session) spaceOf(ctx context.Context, sw *sweep.Sweep) (*space, error) 
 	if err != nil {
 		return nil, err
 	}
-	sp := &space{}
+	sp, example := &space{}, ""
 	pointOf := func(l *Launch) receipts.Conditions {
 		return receipts.Conditions(l.Cell.Point).With(receipts.Conditions{"device": l.Placement.String()})
 	}
@@ -67,7 +67,8 @@ func (s *Session) spaceOf(ctx context.Context, sw *sweep.Sweep) (*space, error) 
 		why := cmp.Or(lo.Map(own, func(l *Launch, _ int) string { return cmp.Or(l.Fault, l.Skip, l.Invalid) })...)
 		switch {
 		case why != "":
-			if sp.leftOut++; own[0] == planned[0] {
+			sp.leftOut, example = sp.leftOut+1, own[0].Name()+": "+why
+			if own[0] == planned[0] {
 				sp.noDefaults = why
 			}
 		case len(sp.launches) > 0 && !slices.Equal(own[0].Cell.Tests, sp.launches[0][0].Cell.Tests):
@@ -78,11 +79,11 @@ func (s *Session) spaceOf(ctx context.Context, sw *sweep.Sweep) (*space, error) 
 	}
 	switch len(sp.launches) {
 	case 0:
-		return nil, fmt.Errorf("no cell can run; for the first, %s", sp.noDefaults)
+		return nil, fmt.Errorf("no cell can run; the first: %s", sp.noDefaults)
 	case 1:
 		advice := `give a key of the matrix several values, as in --set key=a,b`
 		if sp.leftOut > 0 {
-			advice = report.Count(sp.leftOut, "other cell") + ` cannot run as asked, as "benchd plan" shows; ` + advice
+			advice += "; " + report.Count(sp.leftOut, "other cell") + " cannot run, such as this one: " + example
 		}
 		return nil, &sweep.Error{Message: "there is only one cell to choose from; " + advice}
 	}

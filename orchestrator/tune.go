@@ -214,8 +214,12 @@ func (t *tuner) against(ctx context.Context, winner int) (findings []receipts.Fi
 		}
 		return results, err
 	})
+	// An A/B that was stopped before it reached both sides has found nothing.
+	if err != nil && (len(launched[0]) == 0 || len(launched[1]) == 0) {
+		findings = nil
+	}
 	if errors.Is(err, errOutOfBudget) {
-		err = nil
+		t.answer.CutShort, err = "--budget", nil
 	}
 	return findings, launched, err
 }
@@ -225,7 +229,7 @@ func (t *tuner) describe(ctx context.Context, winner int, found bool, findings [
 	a := &t.answer
 	a.Metric, a.Rows, a.Cells, a.LeftOut, a.Launches = t.goal.metric, t.rowsOf(findings), len(t.Cells), t.leftOut, t.spent
 	if t.noDefaults != "" {
-		a.Warnings = append(a.Warnings, "the first cell that can run stands in for the defaults, for which "+t.noDefaults)
+		a.Warnings = append(a.Warnings, "the first cell that can run stands in for the defaults, which cannot: "+t.noDefaults)
 	}
 	if !found {
 		winner = 0

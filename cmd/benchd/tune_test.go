@@ -52,7 +52,7 @@ func TestTuneGivesTheBestSoFar(t *testing.T) {
 	tuning := d.start("tune", "s.yaml")
 	d.until("a few launches", func() bool { return len(d.read("calls")) > 3 })
 	tuning.signal(os.Interrupt).wait(1).says("it was interrupted", "Its command:")
-	d.run(0, "tune", "s.yaml", "--budget", "1s").says("its share of --budget", "Its command:")
+	d.run(0, "tune", "s.yaml", "--budget", "1s").says("--budget cut it short", "Its command:")
 }
 
 func TestTuneDropsAWinnerThatFailsWhenMeasuredAgain(t *testing.T) {

@@ -24,7 +24,7 @@ type Tuning struct {
 	Refuted bool
 	// Cells could be launched, and LeftOut more could not.
 	Cells, LeftOut, Launches int
-	// CutShort names the flag whose limit ended the search, if one did.
+	// CutShort names the flag whose limit ended the search or its A/B, if one did.
 	CutShort string
 	// Command runs the best cell. Serves is set if it starts a server.
 	Command  string
@@ -185,7 +185,7 @@ func (t Tuning) notes() (notes []string) {
 		return append(notes, "it was interrupted")
 	}
 	if t.CutShort != "" {
-		notes = append(notes, "the search ended at its share of "+t.CutShort+"; with more, it may find a better cell")
+		notes = append(notes, t.CutShort+" cut it short; with more, the answer may be better or surer")
 	}
 	return notes
 }

@@ -234,6 +234,9 @@ func (r *request) shortage(t test, layers int, free []int64) string {
 		}
 		reason := fmt.Sprintf("it cannot fit: it needs about %s of a GPU (weights %s, context %s, compute %s), which has %s free%s",
 			size(need.Total()), size(need.Weights), size(need.Context), size(need.Compute), size(free[i]), advice)
+		if context := r.cell.Memory.Context; context > 0 {
+			reason = fmt.Sprintf("with a context of %d and %s of headroom, %s", context, size(r.cell.Memory.Headroom), reason)
+		}
 		if layers > 0 {
 			reason += `, or "n_gpu_layers: fit"`
 		}
