@@ -3,6 +3,8 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,13 +36,15 @@ type AttentionPoint struct {
 	Relative *float64 `json:"relative"`
 	// Rank is its place among those backends, from 1.
 	Rank *int `json:"rank"`
-	// Status is ok if any launch gave a value, and else how they ended.
+	// Status is ok if any launch gave a value and none a wrong output, and else how they ended.
 	Status     receipts.Status     `json:"status"`
 	Failures   []string            `json:"failures"`
 	Warnings   []string            `json:"warnings"`
 	Conditions receipts.Conditions `json:"conditions"`
 
 	environment, means receipts.Conditions
+	// kernel is Backend without the tile.
+	kernel string
 }
 
 // AttentionPoints turns a run's receipts into curves, in the order of group,
@@ -141,6 +145,10 @@ func nameBackends(points []AttentionPoint) {
 	severalBuilds := slices.Contains(receipts.Varying(mapped(points, means)...), "build")
 	for i, p := range points {
 		words := []string{lo.Ternary(severalBuilds, p.means["build"], ""), p.Attention}
+		points[i].kernel = strings.Join(lo.Compact(words), " ")
+		if isOneKernel(p.means["build"]) {
+			points[i].kernel = p.means["build"]
+		}
 		for _, key := range tileKeys {
 			if slices.Contains(swept[kernel(p)], key) && p.means[key] != "" {
 				words = append(words, key+"="+p.means[key])
@@ -150,12 +158,20 @@ func nameBackends(points []AttentionPoint) {
 	}
 }
 
+// isOneKernel is true of a user's file, which runs the same code under each value of "attention".
+func isOneKernel(build string) bool {
+	return slices.Contains([]string{".py", ".cu", ".ptx"}, path.Ext(build))
+}
+
 func (p AttentionPoint) row() string { return fmt.Sprint(p.Group, " ", p.KVLen) }
 
 func pointOf(own []receipts.Receipt) AttentionPoint {
 	worked := slices.DeleteFunc(slices.Clone(own), func(r receipts.Receipt) bool { return r.Status != receipts.OK })
 	known := worked
-	if len(worked) == 0 {
+	// A race gives the right answer in some launches, and their times are not those of a right kernel.
+	if wrong := slices.DeleteFunc(slices.Clone(own), func(r receipts.Receipt) bool { return !gaveWrongOutput(r) }); len(wrong) > 0 {
+		worked, known = nil, wrong
+	} else if len(worked) == 0 {
 		known = own
 	}
 	point := AttentionPoint{
@@ -166,6 +182,11 @@ func pointOf(own []receipts.Receipt) AttentionPoint {
 	point.KVLen, _ = strconv.Atoi(known[0].Conditions["kv_len"]) // AttentionPoints has checked it
 	point.Failures, point.Warnings = remarksOn(own)
 	return point
+}
+
+// gaveWrongOutput tells that from a launch that was disturbed, which keeps its time.
+func gaveWrongOutput(r receipts.Receipt) bool {
+	return r.Status == receipts.Invalid && r.Value == nil && r.Conditions["runner"] == "cuda"
 }
 
 func withRelative(rivals []AttentionPoint) []AttentionPoint {
@@ -204,8 +225,8 @@ func attention(about subject, points []AttentionPoint) Report {
 		if rivals[0].Relative != nil {
 			measured++
 		}
-		if leaders := leadersOf(rivals); len(leaders) == 1 {
-			wins[leaders[0]]++
+		if winner := winnerOf(rivals); winner != "" {
+			wins[winner]++
 		}
 	}
 	units := ""
@@ -271,11 +292,11 @@ func rankOf(p AttentionPoint) string {
 func changesOfLead(rows [][]AttentionPoint) (notes []string) {
 	var before []AttentionPoint
 	for _, rivals := range rows {
-		if len(leadersOf(rivals)) != 1 {
+		if winnerOf(rivals) == "" {
 			continue
 		}
-		if now := rivals[0]; before != nil && before[0].Group == now.Group && before[0].Backend != now.Backend {
-			note := fmt.Sprintf("the lead passes from %s at %d tokens to %s at %d", before[0].Backend, before[0].KVLen, now.Backend, now.KVLen)
+		if now := rivals[0]; before != nil && before[0].Group == now.Group && winnerOf(before) != winnerOf(rivals) && lo.None(leadersOf(before), leadersOf(rivals)) {
+			note := fmt.Sprintf("the lead passes from %s at %d tokens to %s at %d", winnerOf(before), before[0].KVLen, winnerOf(rivals), now.KVLen)
 			timed := func(among []AttentionPoint, backend string) bool {
 				return slices.ContainsFunc(among, func(p AttentionPoint) bool { return p.Backend == backend && p.Relative != nil })
 			}
@@ -287,6 +308,22 @@ func changesOfLead(rows [][]AttentionPoint) (notes []string) {
 		before = rivals
 	}
 	return notes
+}
+
+// winnerOf returns the backend that leads, or "" for a tie. A kernel that ties only with its own tiles still beats the others.
+func winnerOf(rivals []AttentionPoint) string {
+	leaders := leadersOf(rivals)
+	if len(leaders) == 0 {
+		return ""
+	}
+	isOther := func(p AttentionPoint) bool { return p.kernel != rivals[0].kernel && p.Relative != nil }
+	switch {
+	case len(leaders) == 1:
+		return leaders[0]
+	case slices.IndexFunc(rivals, isOther) >= len(leaders):
+		return rivals[0].kernel
+	}
+	return ""
 }
 
 // leastLead is the ratio below which medians count as a tie. It is delta's default margin.
@@ -306,12 +343,10 @@ func leadersOf(rivals []AttentionPoint) (leaders []string) {
 func attentionHeadline(backends []string, wins map[string]int, cases int) string {
 	var parts []string
 	ties := cases
-	for _, backend := range slices.SortedStableFunc(slices.Values(backends), func(a, b string) int { return cmp.Compare(wins[b], wins[a]) }) {
-		switch ties -= wins[backend]; {
-		case wins[backend] == 0:
-		case len(parts) == 0:
+	for _, backend := range slices.SortedFunc(maps.Keys(wins), func(a, b string) int { return cmp.Or(cmp.Compare(wins[b], wins[a]), cmp.Compare(a, b)) }) {
+		if ties -= wins[backend]; len(parts) == 0 {
 			parts = append(parts, fmt.Sprintf("%s has the best median in %d of %s", backend, wins[backend], Count(cases, "case")))
-		default:
+		} else {
 			parts = append(parts, fmt.Sprintf("%s in %d", backend, wins[backend]))
 		}
 	}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,17 +17,9 @@ func TestBuildsAndTilesAreRankedTogether(t *testing.T) {
 		"build=builtin attention=flash": {50, 60, 60}, "build=torch attention=flash": {55, 55, 55}, "build=torch attention=cudnn": {100, 100, 100},
 		"build=builtin attention=flash_hopper": {80, 101, 125}, "build=builtin attention=flash_hopper stages=3": {70, 90, 110}, "build=builtin attention=cudnn": {},
 	} {
-		for i, speed := range speeds {
-			r := receipts.Receipt{
-				Run: "r1", Status: receipts.OK, Metric: receipts.TokensPerSecond, Better: receipts.Higher, Value: &speed,
-				Conditions: receipts.Conditions{"runner": "cuda", "test": "forward", "block_q": "auto", "kv_len": strconv.Itoa(512 << i)},
-			}
-			for term := range strings.FieldsSeq(means) {
-				key, value, _ := strings.Cut(term, "=")
-				r.Conditions[key] = value
-			}
-			if speed == 0 {
-				r.Status, r.Reason, r.Value = receipts.Skipped, "PyTorch's alone", nil
+		for _, r := range rivalry("block_q=auto "+means, speeds[:]...) {
+			if r.Value == nil {
+				r.Status, r.Reason = receipts.Skipped, "PyTorch's alone"
 			}
 			all = append(all, r)
 		}
@@ -57,5 +50,55 @@ builtin cudnn 512, builtin cudnn 1024, builtin cudnn 2048: forward skipped: PyTo
 `
 	if difference := cmp.Diff(want, written(t, OfRun(finishedRun, all), Text)); difference != "" {
 		t.Error(difference)
+	}
+}
+
+// rivalry has a receipt for each speed at 512, 1024 and 2048 tokens. A speed of 0 is a wrong output.
+func rivalry(means string, speeds ...float64) (all []receipts.Receipt) {
+	for i, speed := range speeds {
+		r := receipts.Receipt{
+			Run: "r1", Status: receipts.OK, Metric: receipts.TokensPerSecond, Better: receipts.Higher, Value: &speed,
+			Conditions: receipts.Conditions{"runner": "cuda", "test": "forward", "kv_len": strconv.Itoa(512 << i)},
+		}
+		for term := range strings.FieldsSeq(means) {
+			key, value, _ := strings.Cut(term, "=")
+			r.Conditions[key] = value
+		}
+		if speed == 0 {
+			r.Status, r.Reason, r.Value = receipts.Invalid, "wrong output", nil
+		}
+		all = append(all, r)
+	}
+	return all
+}
+
+func TestWhoWinsAnAttentionSweep(t *testing.T) {
+	const hopper, mine = "build=builtin attention=flash_hopper", "build=./mine.py attention=flash"
+	cudnn := rivalry("build=torch attention=cudnn", 100, 100, 100)
+	for _, c := range []struct {
+		name, headline, note string
+		all                  []receipts.Receipt
+	}{
+		{
+			"tiles that tie", "builtin flash_hopper has the best median in 2 of 3 cases, torch cudnn in 1", "from torch cudnn at 512 tokens to builtin flash_hopper at 1024",
+			slices.Concat(cudnn, rivalry(hopper+" block_q=auto", 80, 125, 141), rivalry(hopper+" block_q=128", 80, 126, 140)),
+		},
+		{
+			"a file that stands in for two backends", "./mine.py has the best median in 2 of 3 cases", "to ./mine.py at 1024",
+			slices.Concat(cudnn, rivalry(mine, 80, 125, 141), rivalry("build=./mine.py attention=math", 80, 126, 140)),
+		},
+		{
+			"tiles and no other kernel", "no backend leads by 2% in any case", "",
+			slices.Concat(rivalry(hopper+" block_q=auto", 80, 125), rivalry(hopper+" block_q=128", 80, 126)),
+		},
+		{
+			"a kernel that is wrong at times", "torch cudnn has the best median in 3 of 3 cases", "invalid: wrong output",
+			slices.Concat(cudnn, rivalry(mine, 150, 150, 150), rivalry(mine, 0, 0, 0)),
+		},
+	} {
+		got := OfRun(finishedRun, c.all)
+		if notes := strings.Join(got.Notes, "\n"); !strings.Contains(got.Headline, c.headline) || !strings.Contains(notes, c.note) || strings.Count(notes, "lead passes") > 1 {
+			t.Errorf("%s: %s\n%s", c.name, got.Headline, notes)
+		}
 	}
 }
