@@ -113,14 +113,19 @@ def attention(q, k, v, causal, scale):
     if bug == 26: raise NotImplementedError("too odd")
     if bug == 27: return 1 / 0
     if bug == 28: import os; os.abort()
+    if bug == 29:
+        kept = kept if kept and kept[0] == q._version else (q._version, out)
+        return kept[1]
+    if bug == 30: out[0, 1, 9] = 0
     return out
 `)
-	d.write("a.yaml", "runner: cuda\nrounds: 1\nbuilds: [./mine.py]\nmatrix: {heads: 2, head_dim: 16, query_len: 20, kv_len: [20, 21, 22, 23, 24, 25, 26, 27, 28]}\n")
+	d.write("a.yaml", "runner: cuda\nrounds: 1\nbuilds: [./mine.py]\nmatrix: {heads: 2, head_dim: 16, query_len: 20, kv_len: [20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30]}\n")
 	d.run(1, "run", "a.yaml")
 	for length, want := range map[int]string{
 		20: "ok ", 21: "invalid wrong output at sequence 0, head 0, query 0", 22: "invalid wrong output", 23: "invalid right at first, but not after it was timed",
 		24: "invalid it changes q, k or v", 25: "invalid it returns a tensor [1, 2, 20, 16] of torch.float32", 26: "skipped the function does not take it: too odd",
 		27: "failed mine.py:23: ZeroDivisionError", 28: "failed Python ended with signal: abort",
+		29: "invalid wrong output", 30: "invalid wrong output at sequence 0, head 1, query 9",
 	} {
 		r := d.receipts(fmt.Sprint("kv_len=", length))[0]
 		if got := fmt.Sprint(r.Status, " ", r.Reason); !strings.HasPrefix(got, want) || (r.Value != nil) != (length == 20) {

@@ -112,7 +112,8 @@ class Inputs:
 
     def renew(self) -> None:
         for tensor in (self.q, self.k, self.v):
-            tensor.normal_()
+            # Through .data, or a cache could tell by the tensor's version.
+            tensor.data.normal_()
 
     def sums(self) -> torch.Tensor:
         tensors = (self.q, self.k, self.v)
@@ -205,11 +206,13 @@ def function_call(p: Problem, x: Inputs, path: str) -> Attend:
     return attend
 
 
-def rows_to_check(p: Problem) -> list[int]:
-    """Picks first where kernels go wrong: the tensor's ends and the edges of tiles."""
+def rows_to_check(p: Problem, out: torch.Tensor) -> list[int]:
+    """Picks first where kernels go wrong: the tensor's ends, the edges of tiles, and
+    the row with most zeros, as one has that was left out of a zeroed output."""
     heads = p.batch * p.heads
     edges = [q for q in (p.query_len - 1, 0, 1, 63, 64, 127, 128) if q < p.query_len]
     rows = {head * p.query_len + q for head in (0, heads - 1) for q in edges}
+    rows.add(int(out.count_nonzero(-1).argmin()))
     while len(rows) < min(CHECKED_ROWS, heads * p.query_len):
         rows.add(int(torch.randint(heads * p.query_len, ())))
     return sorted(rows)
@@ -243,7 +246,7 @@ def compare(p: Problem, x: Inputs, out: torch.Tensor, report: Report) -> None:
     """Holds sampled rows against float64. The report keeps the worst of each figure."""
     if not bool(out.isfinite().all()):
         raise WrongOutputError("the output is not finite, or was not all written")
-    rows = rows_to_check(p)
+    rows = rows_to_check(p, out)
     worst = report.setdefault(
         "accuracy", {"rows": len(rows), "max_error": 0.0, "tolerance_used": 0.0}
     )
