@@ -120,19 +120,12 @@ func (resident) Round(launches [2]runners.Launch, first int, random *rand.Rand) 
 // alternate has a coin pick the side of each request, and keeps the other side's process
 // stopped meanwhile, so that no thread of it spins. A side that fails leaves the rest to the other.
 func alternate(ctx context.Context, sides [2]*side, tests []formats.LlamaBenchTest, random *rand.Rand) {
-	// The death of the side whose context this is must not end the other's requests.
-	deadline, bounded := ctx.Deadline()
-	own, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	if bounded {
-		defer time.AfterFunc(time.Until(deadline), cancel).Stop()
-	}
 	for _, test := range tests {
 		name, sent := test.String(), 0
 		rate := func(s *side) (value float64) {
 			if s.fault == nil {
 				sent++
-				value, s.fault = s.request(own, test, sent)
+				value, s.fault = s.request(ctx, test, sent)
 			}
 			return value
 		}
@@ -173,6 +166,14 @@ func setValues(sides [2]*side, test string, change float64) {
 
 // request returns the rate of one piece of a test, by the server's own clock. What lies before the piece stays in its cache.
 func (s *side) request(ctx context.Context, test formats.LlamaBenchTest, number int) (float64, error) {
+	// The context may be the other side's, whose death must not end this request.
+	// One that hangs gets half of the time that is left, so that the other side is not blamed too.
+	deadline, bounded := ctx.Deadline()
+	if ctx = context.WithoutCancel(ctx); bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
 	s.child.Resume()
 	defer s.child.Pause()
 	generated := min(test.Generated, piece)
@@ -196,6 +197,8 @@ func (s *side) request(ctx context.Context, test formats.LlamaBenchTest, number 
 	}
 	err := s.client.ask(ctx, "/completion", body, &answer)
 	switch t := answer.Timings; {
+	case err != nil && ctx.Err() != nil:
+		return 0, fmt.Errorf(`it hung or is too slow in a request of %s; if it needs longer, raise "timeout"`, test)
 	case err != nil:
 		return 0, fmt.Errorf("a request of %s failed: %w", test, err)
 	case test.Prompt > 0 && t.PromptMS > 0 && (t.PromptN == test.Prompt || number <= 2):
