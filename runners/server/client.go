@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -64,7 +65,11 @@ func statusOf(err error) int {
 // quoted keeps a server that repeats the key from putting it in a receipt.
 func (c *client) quoted(text []byte) string {
 	if c.key != "" {
-		text = bytes.ReplaceAll(text, []byte(c.key), []byte("…"))
+		// JSON and URLs may escape any of its characters.
+		spellings := lo.Map([]rune(c.key), func(r rune, _ int) string {
+			return fmt.Sprintf(`(?:\\*%s|\\+u%04x|%%%02[2]x)`, regexp.QuoteMeta(string(r)), r)
+		})
+		text = regexp.MustCompile("(?i)"+strings.Join(spellings, "")).ReplaceAll(text, []byte("…"))
 	}
 	return process.LastLine(strings.Join(strings.Fields(string(text)), " "))
 }
@@ -201,8 +206,10 @@ func (c *client) complete(ctx context.Context, body []byte, due time.Time) (r re
 		}
 		for _, choice := range e.Choices {
 			if choice.Text+choice.Delta.Content+choice.Delta.Reasoning+choice.Delta.ReasoningContent != "" {
-				r.first, r.last = cmp.Or(r.first, now), now
+				r.first = cmp.Or(r.first, now)
 			}
+			// A token without text is in the count, so its time has to be in too.
+			r.last = now
 			if finished = finished || choice.FinishReason != ""; choice.FinishReason == "abort" || choice.FinishReason == "error" {
 				r.err = errors.New("it gave the reply up")
 			}
@@ -216,6 +223,8 @@ func (c *client) complete(ctx context.Context, body []byte, due time.Time) (r re
 		r.err = errCut
 	case !counted:
 		r.err = errNoUsage
+	case r.tokens <= 0:
+		r.err = errors.New("its reply had no tokens")
 	}
 	return r
 }

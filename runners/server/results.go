@@ -31,8 +31,10 @@ const (
 	// mostLagMS is how late the client may see an event before its receipts say so.
 	mostLagMS = 4
 	// leastDelivered is the share of the tokens asked for below which the load was another.
-	leastDelivered = 0.95
-	mostSamples    = 1000
+	leastDelivered = 0.99
+	// leastTPOTMS is a time that no model takes for a token.
+	leastTPOTMS = 0.02
+	mostSamples = 1000
 )
 
 // A measurement is what one load gave.
@@ -137,7 +139,7 @@ func (m measurement) result(metric string) (r runners.Result) {
 	}
 	warn(lag > mostLagMS, "the client was the limit: it saw events late, so the times are too long; give it a core of its own, or another host")
 	warn(math.Abs(prompt-float64(m.prompt)) > max(2, 0.03*float64(m.prompt)), "the prompts could not be given the length asked for; prompt_tokens has theirs")
-	warn(r.Tokens < m.reply*len(m.replies), "some replies were shorter than asked for")
+	warn(r.Tokens < m.reply*len(m.replies), "some replies were shorter than asked for, which lightens the load")
 	warn(strings.Contains(metric, "p99") && len(r.Samples) < 100, `a p99 of fewer than 100 requests is about their slowest; raise "requests"`)
 	switch {
 	case metric == throughput:
@@ -149,9 +151,15 @@ func (m measurement) result(metric string) (r runners.Result) {
 		r.Value = new(percentile(r.Samples, lo.Ternary(strings.Contains(metric, "p99"), 0.99, 0.5)))
 		r.Samples = r.Samples[:min(len(r.Samples), mostSamples)]
 	}
+	warn(strings.HasPrefix(metric, "tpot") && *r.Value < leastTPOTMS, "the replies came all at once, so tpot says nothing; turn off the buffering of the server or its proxy")
 	switch asked := m.reply * len(m.replies); {
 	case float64(r.Tokens) < leastDelivered*float64(asked) && !m.allowShort:
 		r.Status, r.Reason = receipts.Invalid, fmt.Sprintf(`the replies were short, with %d of %d tokens, which lightens the load; if the server cannot ignore the end of a text, set "allow_short: on"`, r.Tokens, asked)
+	// Some servers count the token that ends a reply.
+	case leastDelivered*float64(r.Tokens) > float64(asked+len(m.replies)):
+		r.Status, r.Reason = receipts.Invalid, fmt.Sprintf("the replies were long, with %d tokens for %d, which is another load; the server has to heed max_tokens", r.Tokens, asked)
+	case !m.cached && prompt > 0 && float64(m.prompt)-prompt > max(4, 0.05*float64(m.prompt)):
+		r.Status, r.Reason = receipts.Invalid, fmt.Sprintf("the server read %.0f of each prompt's %d tokens, which lightens the load; give it a longer context", prompt, m.prompt)
 	case !m.cached && cached > max(prompts/2, 32*len(m.replies)):
 		r.Status, r.Reason = receipts.Invalid, "most of the prompts' tokens came from a cache; turn the server's off"
 	}

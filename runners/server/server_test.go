@@ -107,12 +107,14 @@ func TestAtARateTheWaitInAQueueCounts(t *testing.T) {
 }
 
 func TestAServerThatLosesRequestsHasNoResult(t *testing.T) {
-	const key = "a-key-of-the-test"
+	const key = "a/key+of-the-test"
 	t.Setenv("BENCHD_API_KEY", key)
 	const token, usage = `data: {"choices": [{"delta": {"content": "x"}}]}` + "\n\n", `data: {"usage": {"completion_tokens": 2}}` + "\n\ndata: [DONE]\n\n"
 	for want, answer := range map[string]string{
-		"1 refused": "", "1 cut": token, "cannot be read": token + "data: {\"choi\n\n", "it sent an error": `data: {"error": "` + key + `"}` + "\n\n",
+		"1 refused": "", "1 cut": token, "cannot be read": token + "data: {\"choi\n\n", "it sent an error": `data: {"error": "a\/key\u002Bof-the-test a%2Fkey%2Bof-the-test"}` + "\n\n",
 		`no "usage"`: token + "data: [DONE]\n\n", "the replies were short": token + usage,
+		"had no tokens": strings.Replace(usage, "2", "0", 1), "the replies were long": token + strings.Replace(usage, "2", "90", 1),
+		"of each prompt's 100 tokens": token + strings.Replace(usage, "2", `9, "prompt_tokens": 50`, 1),
 	} {
 		m := &mock{each: time.Millisecond, spoil: func(w http.ResponseWriter, n int64) bool {
 			if n == 2 && answer == "" {
@@ -123,10 +125,23 @@ func TestAServerThatLosesRequestsHasNoResult(t *testing.T) {
 			return n == 2
 		}}
 		for _, r := range m.measure(t, 1, receipts.Conditions{"requests": "3"}) {
-			if r.Status == "" || !strings.Contains(r.Reason, want) || strings.Contains(r.Reason, key) {
+			if r.Status == "" || !strings.Contains(r.Reason, want) || strings.Contains(r.Reason, "of-the-test") {
 				t.Errorf("%s: %s %s", want, r.Status, r.Reason)
 			}
 		}
+	}
+}
+
+func TestTokensWithoutTextTakeTheirTime(t *testing.T) {
+	m := &mock{spoil: func(w http.ResponseWriter, _ int64) bool {
+		fmt.Fprint(w, `data: {"choices": [{"delta": {"content": "x"}}]}`+"\n\n")
+		w.(http.Flusher).Flush()
+		time.Sleep(400 * time.Millisecond)
+		fmt.Fprint(w, `data: {"choices": [{"finish_reason": "length"}], "usage": {"completion_tokens": 9}}`+"\n\n")
+		return true
+	}}
+	if r := m.measure(t, 1, receipts.Conditions{"requests": "1"})["tpot_p50_ms"]; *r.Value < 1 {
+		t.Errorf("a token took %v ms", *r.Value)
 	}
 }
 
