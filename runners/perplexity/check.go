@@ -30,6 +30,9 @@ const checkContext = 512
 // base's own two paths, which is what rounding alone does to this model on this device.
 const leastTolerance, timesOwn, mostTolerance = 0.02, 4, 0.1
 
+// A base whose own paths differ by more than brokenBase is wrong itself, and excuses nothing.
+const brokenBase = 1
+
 // Checker implements runners.Checker. Each side saves its logits, through the kernels for
 // prompts and through those for single tokens, and all are set against the base's for prompts.
 // benchd compares them itself, so that no build's word is taken for its own output.
@@ -94,6 +97,9 @@ func (c *Checker) launch(ctx context.Context, cell runners.Cell, test, logits, r
 // Judge holds the candidate to the base's own divergence in that test, and the tolerance.
 func (*Checker) Judge(base, candidate float64, ofBase []float64) string {
 	tolerance := base + min(leastTolerance+timesOwn*slices.Max(ofBase), mostTolerance)
+	if base > brokenBase && candidate > mostTolerance {
+		return fmt.Sprintf("the output differs from the base's prompt by a KL divergence of %.3g, and the base's own by %.3g; choose a base that works", candidate, base)
+	}
 	if candidate <= tolerance {
 		return ""
 	}

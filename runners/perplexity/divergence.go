@@ -27,6 +27,7 @@ func divergence(referencePath, path string) (kl *float64, details map[string]any
 	}
 	total, same, width := 0.0, 0, (len(own)-start)/rows
 	p, q := make([]float64, header.Vocabulary), make([]float64, header.Vocabulary)
+	flat := true
 	for at := start; at+width <= len(own); at += width {
 		logProbabilities(p, reference[at:])
 		logProbabilities(q, own[at:])
@@ -34,7 +35,7 @@ func divergence(referencePath, path string) (kl *float64, details map[string]any
 		for token := range p {
 			// The floor stands for any value that is lower.
 			if p[token] > floor {
-				total += math.Exp(p[token]) * (p[token] - q[token])
+				total, flat = total+math.Exp(p[token])*(p[token]-q[token]), false
 			}
 		}
 		if math.IsNaN(p[0]+q[0]) || math.IsInf(p[0]+q[0], 0) {
@@ -43,6 +44,9 @@ func divergence(referencePath, path string) (kl *float64, details map[string]any
 		if slices.Index(p, slices.Max(p)) == slices.Index(q, slices.Max(q)) {
 			same++
 		}
+	}
+	if flat {
+		return nil, nil, errors.New("the base gives all tokens the same logit, so any output would match it; check its build and the model")
 	}
 	// Rounding can put it just below 0, where none can be.
 	return new(max(total/float64(rows), 0)), map[string]any{"same_top_pct": 100 * float64(same) / float64(rows)}, nil

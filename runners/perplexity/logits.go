@@ -73,7 +73,7 @@ func checkLogits(path string, text models.Text) error {
 	case err != nil || string(header.Magic[:]) != "_logits_":
 		return errors.New("what it saved is no file of logits")
 	case size < logitsSize(context, int64(header.Vocabulary), chunks):
-		return errors.New("the logits that it saved are cut short")
+		return fmt.Errorf("the logits that it saved are cut short, as on a full disk; free some space for %s", filepath.Dir(path))
 	case scored(context, chunks) < leastScored:
 		return fmt.Errorf(`only %d tokens of %s would be scored, and it takes %d; use a longer text, or more "chunks"`, scored(context, chunks), text.File, leastScored)
 	}
