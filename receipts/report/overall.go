@@ -80,7 +80,8 @@ func overallClause(means []receipts.Comparison) string {
 	var parts []string
 	for _, mean := range means {
 		if mean.CILowPct != nil && (*mean.CILowPct > 0 || *mean.CIHighPct < 0) && math.Abs(*mean.DeltaPct) >= leastWorthTelling {
-			parts = append(parts, fmt.Sprintf("%+.1f%%", *mean.DeltaPct)+lo.Ternary(len(means) > 1, " in "+unit(mean.Metric), ""))
+			// A bare +2% reads as a gain, which in a time it is not.
+			parts = append(parts, fmt.Sprintf("%+.1f%%", *mean.DeltaPct)+lo.Ternary(len(means) > 1 || mean.Better == receipts.Lower, " in "+unit(mean.Metric), ""))
 		}
 	}
 	if len(parts) == 0 {

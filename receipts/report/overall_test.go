@@ -29,6 +29,16 @@ func TestSmallLossesAddUpAndAFailureLeavesNoFigure(t *testing.T) {
 	}
 }
 
+func TestALongerTimeDoesNotReadAsAGain(t *testing.T) {
+	rows := rowsThatLose(2, -1.5)
+	for i := range rows {
+		rows[i].Metric, rows[i].Better = "time_us", receipts.Lower
+	}
+	if clause := overallClause(Overall(rows)); clause != "; overall +1.5% in time_us" {
+		t.Error(clause)
+	}
+}
+
 func TestALongCommentFitsWithWhatMovedFirst(t *testing.T) {
 	rows := rowsThatLose(500, 0)
 	rows[499].Verdict = receipts.Slower
