@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 
@@ -33,7 +34,9 @@ func (a *app) offerPublic(cmd *cobra.Command) {
 	cmd.Flags().BoolFunc("public", "leave out host names, UUIDs, paths and hints", func(text string) error {
 		on, err := strconv.ParseBool(text)
 		if a.public = nil; on {
+			host, _ := os.Hostname() // a host without a name has none to hide
 			a.public = report.NewPublic()
+			a.public.HideHost(host)
 		}
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -57,4 +58,16 @@ func TestTheViewsHaveTheSameConditionColumns(t *testing.T) {
 	}
 	d.expect("select max(model_size) from latest", "8589934592")
 	d.run(0, "report", "-o", "svg").says("Generation speed against size")
+}
+
+func TestCurvesByBuildReachBackToEachBuildsNewestRun(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	for i, commit := range []string{"aaa1111", "bbb2222"} {
+		d.run(0, "import", d.write(commit+".md", "| model | backend | threads | test | t/s |\n|---|---|---|---|---|\n"+
+			"| llama 8B Q4_0 | CPU | 1 | tg128 | 10.0 ± 0.1 |\n| llama 8B Q4_0 | CPU | 2 | tg128 | 20.0 ± 0.1 |\n\nbuild: "+commit+" ("+strconv.Itoa(i+1)+")\n"))
+	}
+	curves := d.run(0, "report", "quant=Q4_0", "--x", "threads", "--by", "build")
+	curves.says("build=aaa1111")
+	curves.says("build=bbb2222")
 }

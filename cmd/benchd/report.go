@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/receipts"
@@ -64,6 +65,7 @@ func (a *app) reportOf(ctx context.Context, name string, axes report.Axes) (r re
 	if err != nil {
 		return r, err
 	}
+	a.public.HideHost(run.Host)
 	stored = a.public.Receipts(stored...)
 	switch run = a.public.Run(run); {
 	case axes.X != "" || len(axes.By) > 0:
@@ -87,9 +89,19 @@ func (a *app) reportOfSelection(ctx context.Context, text string, axes report.Ax
 	if err != nil {
 		return r, err
 	}
-	found, matched, err := db.NewestWithLoss(ctx, selector)
+	found, matched, err := db.NewestWithLoss(ctx, selector, axes.Keys()...)
 	if err != nil {
 		return r, err
+	}
+	// A pool's receipts do not name their host, but their reasons may.
+	for _, pooled := range lo.UniqBy(found, func(r receipts.Receipt) string { return r.Run }) {
+		if a.public != nil && pooled.Conditions["pool"] != "" {
+			run, err := db.Run(ctx, pooled.Run)
+			if err != nil {
+				return r, err
+			}
+			a.public.HideHost(run.Host)
+		}
 	}
 	found = a.public.Receipts(found...)
 	ok := true

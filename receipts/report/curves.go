@@ -34,6 +34,9 @@ type CurvePoint struct {
 	Warnings   []string            `json:"warnings"`
 	Conditions receipts.Conditions `json:"conditions"`
 
+	// Joined are the keys that move with Key.
+	Joined []string `json:"joined,omitempty"`
+
 	values []float64
 }
 
@@ -41,6 +44,13 @@ type CurvePoint struct {
 type Axes struct {
 	X  string
 	By []string
+}
+
+// Keys returns the conditions that the axes may stand for.
+func (a Axes) Keys() []string {
+	return lo.Compact(lo.FlatMap(append([]string{a.X}, a.By...), func(key string, _ int) []string {
+		return []string{strings.ToLower(key), shortKeys[strings.ToLower(key)]}
+	}))
 }
 
 var shortKeys = map[string]string{
@@ -130,7 +140,15 @@ func CurvePoints(all []receipts.Receipt, axes Axes) ([]CurvePoint, error) {
 		points[i].X, sets[i] = placed(cell[0])
 		points[i].Key = x
 	}
+	// Across runs, keys that move together do so by chance.
+	if !slices.ContainsFunc(all, func(r receipts.Receipt) bool { return r.Run != all[0].Run }) {
+		joined := lo.Without(joinedTo(mapped(points, func(p CurvePoint) string { return Exact(&p.X) }), sets), by...)
+		for i := range points {
+			points[i].Joined, sets[i] = joined, lo.OmitByKeys(sets[i], joined)
+		}
+	}
 	onCurve := curveKeys(sets, by)
+	onCurve = slices.Concat(onCurve, joinedTo(mapped(sets, func(set receipts.Conditions) string { return fingerprint(lo.PickByKeys(set, onCurve)) }), sets))
 	groups := groupNames(mapped(sets, func(set receipts.Conditions) receipts.Conditions { return lo.OmitByKeys(set, onCurve) }))
 	for i, curve := range groupNames(mapped(sets, func(set receipts.Conditions) receipts.Conditions { return lo.PickByKeys(set, onCurve) })) {
 		points[i].Group, points[i].Curve = groups[i], curve
@@ -139,6 +157,21 @@ func CurvePoints(all []receipts.Receipt, axes Axes) ([]CurvePoint, error) {
 		return cmp.Or(inNaturalOrder(a.Group, b.Group), cmp.Compare(a.X, b.X), inNaturalOrder(a.Curve, b.Curve))
 	})
 	return points, nil
+}
+
+// joinedTo returns the settings that have a value of their own for each name. A chart
+// for each of their values would hold one name, and so compare nothing.
+func joinedTo(names []string, sets []receipts.Conditions) []string {
+	count := len(lo.Uniq(names))
+	return lo.Filter(lo.Without(receipts.Varying(sets...), "test", "metric"), func(key string, _ int) bool {
+		values := mapped(sets, func(set receipts.Conditions) string { return set[key] })
+		return receipts.ClassOf(key) == receipts.Workload && len(lo.Uniq(values)) == count && len(lo.Uniq(lo.Zip2(names, values))) == count
+	})
+}
+
+// Axis names what runs along a point's chart.
+func (p CurvePoint) Axis() string {
+	return strings.Join(append([]string{p.Key}, p.Joined...), " with ")
 }
 
 // curveKeys returns the keys that may differ within a chart. A GPU brings its host and its build with it.
@@ -239,7 +272,7 @@ func (r Report) withCurves(title string, points []CurvePoint) Report {
 			table.Rows = append(table.Rows, append([]string{chart[0].Group, Exact(&rivals[0].X)}, cells...))
 		}
 	}
-	r.Headline, r.Table, r.Records, r.Data, r.Drawn = title+": "+strings.Join(metrics, ", ")+" against "+key, table.withoutEmptyColumns(), records, points, points
+	r.Headline, r.Table, r.Records, r.Data, r.Drawn = title+": "+strings.Join(metrics, ", ")+" against "+points[0].Axis(), table.withoutEmptyColumns(), records, points, points
 	if len(curves) > 1 && len(curves) <= mostRivals {
 		r.Headline += "; " + lo.Ternary(len(crossed) == 1, lo.FirstOrEmpty(crossed), lo.Ternary(len(crossed) == 0, "no crossover is sure", Count(len(crossed), "crossover")))
 	}
@@ -260,6 +293,16 @@ func OfCurves(title string, all []receipts.Receipt, axes Axes) (Report, bool, er
 	}
 	shared, runs := receipts.Shared(mapped(points, func(p CurvePoint) receipts.Conditions { return p.Conditions })...), lo.UniqBy(all, func(r receipts.Receipt) string { return r.Run })
 	r := Report{Context: contextOf(shared, lo.Ternary(len(runs) == 1, "run "+all[0].Run, Count(len(runs), "run"))), Details: factsOf(shared)}.withCurves(title, points)
+	var placeless []string
+	for _, cell := range Cells(slices.DeleteFunc(standing(all), isLoss)) {
+		if _, test, ok := numberOf(cell[0], points[0].Key); !ok {
+			value := cell[0].Conditions[points[0].Key]
+			placeless = append(placeless, lo.Ternary(value == "", cmp.Or(test, cell[0].Label, cell[0].Metric), points[0].Key+"="+value))
+		}
+	}
+	if len(placeless) > 0 {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("left out, for want of a number for %s: %s (%s)", points[0].Key, Count(len(placeless), "cell"), cutTo(strings.Join(lo.Uniq(placeless), ", "), 80)))
+	}
 	if len(runs) > 1 {
 		r.Warnings = append(r.Warnings, "the points come from several runs, and the intervals hold none of the drift between them")
 	}

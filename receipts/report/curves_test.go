@@ -61,3 +61,56 @@ func TestASummaryNamesTheFastestAndItsTies(t *testing.T) {
 		}
 	}
 }
+
+func changed(all []receipts.Receipt, change func(receipts.Conditions) receipts.Conditions) []receipts.Receipt {
+	return mapped(all, func(r receipts.Receipt) receipts.Receipt {
+		r.Conditions = r.Conditions.With(change(r.Conditions))
+		return r
+	})
+}
+
+func TestJoinedKeysShareAChart(t *testing.T) {
+	for _, leader := range []string{"flash_attn", "test"} {
+		all := changed(byDepth(), func(c receipts.Conditions) receipts.Conditions { return receipts.Conditions{"joined": c[leader]} })
+		if r, _, _ := OfCurves("s", all, Axes{X: "depth", By: []string{"flash_attn"}}); !strings.Contains(r.Headline, "overtakes") || !strings.Contains(r.Headline, "joined") {
+			t.Errorf("joined to %s: %s", leader, r.Headline)
+		}
+	}
+}
+
+func TestTwoBackendsOrFilesNeverShareAPoint(t *testing.T) {
+	for _, key := range []string{"backends", "model_size"} {
+		var all []receipts.Receipt
+		for _, value := range []string{"1", "2"} {
+			all = append(all, changed(byDepth(), func(receipts.Conditions) receipts.Conditions { return receipts.Conditions{key: value} })...)
+		}
+		if points, _ := CurvePoints(all, Axes{X: "depth"}); len(points) != 12 || points[0].Curve == points[1].Curve || len(Summary(receipts.Run{}, all).Table.Rows) != 12 {
+			t.Errorf("%s: the points are %+v", key, points)
+		}
+	}
+}
+
+func bySize() (all []receipts.Receipt) {
+	for _, size := range []string{"1", "2", "auto"} {
+		all = append(all, changed(byDepth(), func(receipts.Conditions) receipts.Conditions { return receipts.Conditions{"size": size} })...)
+	}
+	return all
+}
+
+func TestACellWithoutANumberIsNamed(t *testing.T) {
+	if r, _, _ := OfCurves("s", bySize(), Axes{X: "size"}); !slices.Contains(r.Warnings, "left out, for want of a number for size: 6 cells (size=auto)") {
+		t.Errorf("the warnings are %q", r.Warnings)
+	}
+}
+
+func TestAPeakIsTheBestCellThatMeetsTheSLO(t *testing.T) {
+	all := slices.DeleteFunc(bySize(), func(r receipts.Receipt) bool { return r.Conditions["test"] != "tg64" })
+	for i, r := range all {
+		if r.Conditions["size"] == "2" && r.Conditions["flash_attn"] == "off" {
+			all[i].Observations = map[string]any{receipts.ObservedSLO: 200.0}
+		}
+	}
+	if got := mapped(Peaks(all), func(p Peak) string { return fmt.Sprint(p.Curve, " ", *p.Value) }); !slices.Equal(got, []string{"flash_attn=off,size=1 100", "flash_attn=on,size=2 91"}) {
+		t.Errorf("the peaks are %q", got)
+	}
+}

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,7 +54,59 @@ func fastest(cells [][]receipts.Receipt, sets []receipts.Conditions, keys []stri
 		default:
 			note += "; " + strings.Join(ties, " and ") + " cannot be told from it"
 		}
+		if len(best.Failures) > 0 {
+			note += "; not all its launches worked"
+		}
 		notes = append(notes, strings.TrimPrefix(note, ": "))
 	}
 	return notes
+}
+
+// A Peak is the best cell that a tuning found at one value of one numeric setting.
+type Peak struct{ CurvePoint }
+
+// IsTuning reports whether tune made the run.
+func IsTuning(run receipts.Run) bool {
+	return run.Kind == receipts.ABRun && (run.Sweep == "tune" || strings.HasPrefix(run.Sweep, "tune:"))
+}
+
+// Peaks returns them for each test and metric, in the order of setting and value. Curve names
+// the cell. A cell with a launch that misses an slo is passed over, and a value at which
+// nothing is left has a Peak without a Value.
+func Peaks(all []receipts.Receipt) (peaks []Peak) {
+	all = slices.DeleteFunc(standing(all), isLoss)
+	settings := settingsOf(all)
+	cellOf := func(r receipts.Receipt) string { return fingerprint(settings(r)) }
+	missed := map[string]bool{}
+	for _, r := range all {
+		if limit := observed(receipts.ObservedSLO)(r); limit != nil && r.Value != nil && *r.Value != *limit && *r.Value > *limit != (r.Better == receipts.Higher) {
+			missed[cellOf(r)] = true
+		}
+	}
+	cells := regrouped(Cells(all), func(r receipts.Receipt) string { return cellOf(r) + r.Metric })
+	tests := lo.PartitionBy(cells, func(cell []receipts.Receipt) [2]string { return [2]string{cell[0].Conditions["test"], cell[0].Metric} })
+	for _, rivals := range tests {
+		sets := mapped(rivals, func(cell []receipts.Receipt) receipts.Conditions { return settings(cell[0]) })
+		points, names := mapped(rivals, curvePointOf), groupNames(sets)
+		for _, key := range inReadingOrder(numericKeys(rivals, 2, receipts.Varying(sets...))) {
+			best := map[float64]CurvePoint{}
+			for i, p := range points {
+				x, _, ok := numberOf(rivals[i][0], key)
+				if !ok {
+					continue
+				}
+				p.Group, p.Curve, p.Key, p.X = rowName([]string{sets[i]["test"], unit(p.Metric)}), names[i], key, x
+				if missed[cellOf(rivals[i][0])] {
+					p.Value, p.Low, p.High, p.Failures = nil, nil, nil, []string{"it missed the slo"}
+				}
+				if held := best[x]; held.Value == nil || p.Value != nil && *p.Value > *held.Value == (p.Better != receipts.Lower) {
+					best[x] = p
+				}
+			}
+			for _, x := range slices.Sorted(maps.Keys(best)) {
+				peaks = append(peaks, Peak{best[x]})
+			}
+		}
+	}
+	return peaks
 }

@@ -17,25 +17,63 @@ import (
 type Public struct {
 	aliases map[string]string
 	counts  map[string]int
-	// known finds the keys of aliases, and is nil when they have changed.
+	// hosts are hidden in text, in either case and without their domain too.
+	hosts []string
+	// known finds the hosts and the keys of aliases, and is nil when they have changed.
 	known *regexp.Regexp
 }
 
 // NewPublic returns a Public that has seen nothing yet.
 func NewPublic() *Public { return &Public{aliases: map[string]string{}, counts: map[string]int{}} }
 
+// HideHost hides a host that the conditions may not name, as in a pool.
+func (p *Public) HideHost(host string) {
+	if p == nil || host == "" || slices.Contains(p.hosts, host) {
+		return
+	}
+	p.hosts, p.known = append(p.hosts, host), nil
+	if short, _, _ := strings.Cut(host, "."); strings.Trim(short, "0123456789") != "" {
+		p.HideHost(short)
+	}
+}
+
+const (
+	pathStart = `(?:(?:~|\.\.?)?/|\w+://|[A-Za-z]:\\|\\\\)`
+	pathRest  = `[^\s"',)\]>\x60]*[^\s"',)\]>\x60:;.]`
+)
+
 var (
-	isPlace   = regexp.MustCompile(`(^|[=:,; ])(~|\.\.?)?/|^[A-Za-z]:\\|/(llama-[\w-]+|[^/]+\.(gguf|cu|py|so|sh))$`)
-	placeText = regexp.MustCompile(`(^|[\s"'=(\[,])(?:(?:(?:~|\.\.?)?/|\w+://|[A-Za-z]:\\)[^\s"',)\]]*[^\s"',)\]:;.]|[^\s"'=(,]+/[^\s"'/]+\.gguf|(?:GPU|MIG)-[0-9a-fA-F-]{8,}|\d+\.\d+\.\d+\.\d+:\d+)`)
+	isPlace    = regexp.MustCompile(`(^|[=:,; ])(~|\.\.?)?/(\S|$)|^[A-Za-z]:\\|/(llama-[\w-]+|[^/]+\.(gguf|cu|py|so|sh))$`)
+	isAddress  = regexp.MustCompile(`(^|[._-])(rpc|rpc_servers|hostname|url|endpoint|uuid)$|^(env|inherited)\..*host$`)
+	quotedPath = regexp.MustCompile(`(["'\x60])` + pathStart + `[^"'\x60\n]+(["'\x60])`)
+	placeText  = regexp.MustCompile(`(^|[\s"'=(\[,:;<>{|@\x60]|\B-[IL])(?:` + strings.Join([]string{
+		pathStart + pathRest + `(?: [^\s/]{2,}/` + pathRest + `)*`, // a folder's name may hold a space
+		`[^\s"'=(,]+/[^\s"'/]+\.[a-z]{1,11}\b`,
+		`(?:GPU|MIG)-[0-9a-fA-F-]{8,}`, `[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`,
+		`[\w-]+(?:\.[\w-]+)+:\d{4,5}\b`, `\d+\.\d+\.\d+\.\d+:\d+`,
+		`(?:10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+`, // other addresses look like versions
+	}, "|") + ")")
 )
 
 func (p *Public) alias(key, value string) string {
-	named := key == "host" || key == "pool" || key == "gpu_uuid" || key == "url"
-	if value == "" || !named && !isPlace.MatchString(value) && !placeText.MatchString(value) {
+	if value == "" {
 		return value
 	}
+	kind := "path"
+	switch {
+	case key == "host":
+		kind = key
+		p.HideHost(value)
+	case key == "pool" || key == "gpu_uuid" || key == "url":
+		kind = strings.TrimSuffix(key, "_uuid")
+	case isAddress.MatchString(key):
+		kind = "address"
+	case !isPlace.MatchString(value) && !placeText.MatchString(value):
+		return value
+	case key == "build":
+		kind = key
+	}
 	if p.aliases[value] == "" {
-		kind := lo.Ternary(named || key == "build", strings.TrimSuffix(key, "_uuid"), "path")
 		p.counts[kind]++
 		p.aliases[value], p.known = fmt.Sprint(kind, "-", p.counts[kind]), nil
 	}
@@ -55,17 +93,17 @@ func (p *Public) Text(text string) string {
 	if p == nil || text == "" {
 		return text
 	}
-	if len(p.aliases) > 0 {
+	if len(p.aliases)+len(p.hosts) > 0 {
 		if p.known == nil {
-			longestFirst := slices.SortedFunc(slices.Values(lo.Keys(p.aliases)), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+			longestFirst := slices.SortedFunc(slices.Values(append(lo.Keys(p.aliases), p.hosts...)), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 			// What follows a name may be the rest of a path, or a domain.
-			p.known = regexp.MustCompile("(" + strings.Join(mapped(longestFirst, func(private string) string {
+			p.known = regexp.MustCompile("(?i)(" + strings.Join(mapped(longestFirst, func(private string) string {
 				return lo.Ternary(isPlace.MatchString(private), regexp.QuoteMeta(private), `\b`+regexp.QuoteMeta(private)+`\b`)
 			}), "|") + `)(?:[/.][\w.-]*\w)*`)
 		}
 		text = p.known.ReplaceAllStringFunc(text, func(found string) string { return cmp.Or(p.aliases[found], "…") })
 	}
-	return placeText.ReplaceAllString(text, "$1…")
+	return placeText.ReplaceAllString(quotedPath.ReplaceAllString(text, "$1…$2"), "$1…")
 }
 
 // Receipts also leaves out commands, notes and raw output.
@@ -120,6 +158,7 @@ func (p *Public) Record(record receipts.Record) receipts.Record {
 	if p == nil {
 		return record
 	}
+	p.HideHost(lo.FromPtr(record.RunDetails).Host)
 	record.Receipt = p.Receipts(record.Receipt)[0]
 	if details := record.RunDetails; details != nil {
 		record.RunDetails = &receipts.RunDetails{Run: p.Run(details.Run), Findings: mapped(details.Findings, func(f receipts.Finding) receipts.Finding {

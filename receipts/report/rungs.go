@@ -100,8 +100,15 @@ func settingsOf(all []receipts.Receipt, apart ...string) func(receipts.Receipt) 
 	for _, r := range all {
 		builds[r.Conditions["build"]] = true
 	}
+	// One imported file may hold a commit built for two backends, or two models of one name.
+	telling := slices.DeleteFunc([]string{"backends", "model_size"}, func(key string) bool {
+		return key == "model_size" && slices.Contains(apart, "quant") || !aloneTellsApart(all, key)
+	})
 	return func(r receipts.Receipt) receipts.Conditions {
 		settings := r.Conditions.Of(receipts.Workload, receipts.Machine).Significant()
+		for _, key := range telling {
+			settings.Set(key, r.Conditions[key])
+		}
 		if settings.Set("build", r.Lane); len(builds) > 2 {
 			settings.Set("build", cmp.Or(r.Conditions["build"], r.Lane))
 		}
@@ -110,6 +117,20 @@ func settingsOf(all []receipts.Receipt, apart ...string) func(receipts.Receipt) 
 		}
 		return settings
 	}
+}
+
+// aloneTellsApart reports whether a key has two values in one run for one build, model and device.
+func aloneTellsApart(all []receipts.Receipt, key string) bool {
+	seen := map[[7]string]string{}
+	return slices.ContainsFunc(all, func(r receipts.Receipt) bool {
+		c := r.Conditions
+		if r.Status != receipts.OK || c[key] == "" {
+			return false
+		}
+		name := [7]string{r.Run, r.Lane, c["build"], c["model"], c["quant"], c["gpu"], c["gpu_count"]}
+		seen[name] = cmp.Or(seen[name], c[key])
+		return seen[name] != c[key]
+	})
 }
 
 // groupNames names each set by the conditions that tell it from the others.

@@ -39,7 +39,8 @@ const MostSelected = 50_000
 // NewestWithLoss returns, for each series that the selector matches, the
 // receipts of its newest run, followed by those that hold their loss. matched
 // also counts what is older, retracted or in no series.
-func (s *Store) NewestWithLoss(ctx context.Context, selector receipts.Selector) (found []receipts.Receipt, matched int, err error) {
+// Each value of a key in apart, such as the build, counts as a series of its own.
+func (s *Store) NewestWithLoss(ctx context.Context, selector receipts.Selector, apart ...string) (found []receipts.Receipt, matched int, err error) {
 	rows, _ := s.pool.Query(ctx, `select name from benchd_private.runs where kind not in ('run', 'import')`)
 	outside := map[string]bool{}
 	var name string
@@ -52,6 +53,11 @@ func (s *Store) NewestWithLoss(ctx context.Context, selector receipts.Selector) 
 			return nil
 		}
 		workload := r.Conditions.Of(receipts.Workload, receipts.Machine).Significant()
+		for _, key := range apart {
+			if receipts.ClassOf(key) != receipts.Workload {
+				workload.Set(key, r.Conditions[key])
+			}
+		}
 		// A later run that fitted other layers takes the place of an earlier one.
 		if r.Observations[receipts.ObservedFitted] == true {
 			workload["n_gpu_layers"] = "fit"

@@ -3,6 +3,7 @@ package pages
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/samber/lo"
@@ -16,7 +17,7 @@ func curvePlots(link linker, points []report.CurvePoint) []chart.Plot {
 	first := points[0]
 	plot := chart.Plot{
 		Title: report.Unit(first.Metric) + " against " + first.Key,
-		X:     chart.Axis{Title: first.Key, Whole: first.Key != "rate"}, Y: chart.Axis{Title: axisTitle(first.Metric, first.Better), Include: []float64{0}},
+		X:     chart.Axis{Title: first.Axis(), Whole: !slices.ContainsFunc(points, func(p report.CurvePoint) bool { return p.X != math.Trunc(p.X) })}, Y: chart.Axis{Title: axisTitle(first.Metric, first.Better), Include: []float64{0}},
 	}
 	// Values that double would crowd the left of a linear axis.
 	if xs := lo.Uniq(mapped(points, func(p report.CurvePoint) float64 { return p.X })); len(xs) > 2 && xs[0] > 0 && xs[len(xs)-1]-xs[len(xs)-2] > 2*(xs[1]-xs[0]) {
@@ -32,12 +33,26 @@ func curvePlots(link linker, points []report.CurvePoint) []chart.Plot {
 			}
 			line.Points = append(line.Points, chart.Point{
 				X: p.X, Y: *p.Value, Low: lo.FromPtr(p.Low), High: lo.FromPtr(p.High), Link: link(p.Conditions),
-				Tip: fmt.Sprintf("%s: %s in %d launches", tip, measure(p.Value, p.Metric), p.Launches),
+				Tip: fmt.Sprintf("%s: %s in %s", tip, measure(p.Value, p.Metric), report.Count(p.Launches, "launch")),
 			})
 		}
 		plot.Lines = append(plot.Lines, line)
 	}
 	return []chart.Plot{plot}
+}
+
+// peakPlots draws a tuning, with a chart for each setting.
+func peakPlots(link linker, peaks []report.Peak) []chart.Plot {
+	return mapped(lo.PartitionBy(peaks, func(p report.Peak) string { return p.Key }), func(own []report.Peak) chart.Plot {
+		plot := curvePlots(link, mapped(own, func(p report.Peak) report.CurvePoint { p.Curve = ""; return p.CurvePoint }))[0]
+		plot.Title = "The best " + report.Unit(own[0].Metric) + " found at each " + own[0].Key
+		for i, p := range lo.Filter(own, func(p report.Peak, _ int) bool { return p.Value != nil }) {
+			// The best of several lucky draws has no interval that would hold.
+			point := &plot.Lines[0].Points[i]
+			point.Low, point.High, point.Tip = 0, 0, joined("\n", point.Tip, p.Curve)
+		}
+		return plot
+	})
 }
 
 // loadPlots draws each latency against throughput, with a curve for each server and the slo's limit.

@@ -49,17 +49,24 @@ func Publish(w io.Writer, r report.Report, format report.Format) error {
 			f.Tops, f.Height = append(f.Tops, f.Height), f.Height+forestRowHeight
 		}
 	}
+	undrawn := 0
 	for _, group := range chartGroups(r, func(receipts.Conditions) string { return "" }) {
 		for _, plot := range group.plots {
 			plot.Title = joined(": ", plot.Title, group.name)
 			if drawing := plot.Draw(); drawing != nil && len(f.Charts) == mostCharts {
-				f.Notes = append(slices.Clip(f.Notes), "only the first charts are drawn; narrow the report with a selector")
+				undrawn++
+			} else if drawing == nil && len(plot.Events) > 0 {
+				f.Warnings = append([]string{"nothing worked, so there is no chart of " + plot.Title}, f.Warnings...)
 			} else if drawing != nil {
 				f.Charts, f.Tops, f.Height = append(f.Charts, drawing), append(f.Tops, f.Height), f.Height+chartHeight+entryHeight*len(drawing.Legend)
 			}
 		}
 	}
-	if f.Notes = lo.Uniq(f.Notes); format == report.SVG && len(f.Tops) == 0 {
+	// These are warnings, since an SVG shows no notes.
+	if undrawn > 0 {
+		f.Warnings = append([]string{"left out for want of room: " + report.Count(undrawn, "chart") + "; narrow the report with a selector"}, f.Warnings...)
+	}
+	if format == report.SVG && len(f.Tops) == 0 {
 		return errors.New("this report has no chart; choose an axis with --x, or write it with -o html")
 	}
 	var drawn bytes.Buffer

@@ -67,3 +67,16 @@ func TestAPublishedReportOpensFromDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestAnSVGNamesAChartInWhichNothingWorked(t *testing.T) {
+	t.Parallel()
+	var all []receipts.Receipt
+	for _, size := range []string{"1", "2", "4"} {
+		all = append(all, madeUp(receipts.TokensPerSecond, 10, receipts.Conditions{"size": size, "test": "a"})...)
+		all = append(all, receipts.Receipt{Run: "r", Status: receipts.Failed, Metric: receipts.TokensPerSecond, Conditions: receipts.Conditions{"size": size, "test": "b"}})
+	}
+	var text bytes.Buffer
+	if err := pages.Publish(&text, report.OfRun(receipts.Run{ID: "r"}, all), report.SVG); err != nil || !bytes.Contains(text.Bytes(), []byte("no chart of t/s against size: test=b")) {
+		t.Errorf("the failures are not named: %v", err)
+	}
+}

@@ -50,14 +50,15 @@ func (v visit) selection(view *reportView) (r report.Report, err error) {
 	if err != nil {
 		return r, refuse("%s", err)
 	}
-	found, matched, err := v.db.NewestWithLoss(v.Context(), selector)
+	axes := report.Axes{X: view.X, By: strings.FieldsFunc(view.By, func(c rune) bool { return c == ',' || c == ' ' })}
+	found, matched, err := v.db.NewestWithLoss(v.Context(), selector, axes.Keys()...)
 	if err != nil {
 		return r, err
 	}
 	var ok bool
 	if view.X+view.By == "" {
 		r, ok = report.OfSelection(selector, found)
-	} else if r, ok, err = report.OfCurves(selector.String(), found, report.Axes{X: view.X, By: strings.FieldsFunc(view.By, func(c rune) bool { return c == ',' || c == ' ' })}); err != nil {
+	} else if r, ok, err = report.OfCurves(selector.String(), found, axes); err != nil {
 		return r, refuse("%s", err)
 	}
 	if !ok {

@@ -106,6 +106,9 @@ func (v visit) run() (page, error) {
 	}
 	if entry.Receipts > 0 {
 		view.describe(entry, all)
+		if report.IsTuning(run) {
+			view.Drawn = report.Peaks(all)
+		}
 		view.Groups, view.Charts = chartsOf(view.Report, receipts.Conditions{"run": id}, v.param("group"))
 		if groups := lo.FromPtr(view.Groups); len(groups.Values) <= 6 {
 			view.GroupTabs = mapped(groups.Values, func(name string) link {
@@ -118,6 +121,9 @@ func (v visit) run() (page, error) {
 			// The table would take the median of both sides together.
 			view.Table = table{}
 			view.Empty = empty{Title: "This A/B has no verdict", Advice: "It stores one when it ends. Its receipts show what has been measured."}
+		}
+		if report.IsTuning(run) {
+			view.Empty = empty{Title: "This tuning has no verdict", Advice: "It stores one once a cell has beaten the defaults in the search and has been measured against them again."}
 		}
 	}
 	if view.Verdicts != nil {

@@ -34,6 +34,8 @@ func chartGroups(r report.Report, link linker) []chartGroup {
 		return groupsBy(rows, func(r report.Rung) string { return r.Group }, link, ladderPlots)
 	case []report.CurvePoint:
 		return groupsBy(rows, func(p report.CurvePoint) string { return p.Group }, link, curvePlots)
+	case []report.Peak:
+		return groupsBy(rows, func(p report.Peak) string { return p.Group }, link, peakPlots)
 	case []report.Load:
 		return []chartGroup{{plots: loadPlots(link, rows)}}
 	}
