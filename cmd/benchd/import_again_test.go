@@ -12,7 +12,7 @@ func pastedTable(rate string) string {
 
 // firstRelease is a receipt as that release stored it of pastedTable, with the ID that it gave.
 func firstRelease(id, rate string) string {
-	return fmt.Sprintf(`{"id": %q, "run": "old", "value": %s, "observations": {"source_file": "notes.md", "source_line": 3}, `+
+	return fmt.Sprintf(`{"id": %q, "run": "old", "value": %s, "observations": {"source_file": "notes.md", "source_line": 4}, `+
 		`"conditions": {"runner": "llama-bench", "model": "K2", "quant": "Q4_0", "backends": "CUDA", "test": "tg8"}}`+"\n", id, rate)
 }
 
@@ -26,16 +26,20 @@ func TestImportingAgainWhatTheFirstReleaseMisread(t *testing.T) {
 		t.Error("a file that was read rightly is called misread")
 	}
 
-	d.write("moved.md", "cold\n"+pastedTable("50.00")+"warm\n"+pastedTable("60.00"))
-	d.run(0, "import", "moved.md").says("0 new, 2 known", "misread 2 rows (section is cold, and was unset)", "--retract-misread")
-	d.run(0, "import", "moved.md", "--retract-misread", "--dry-run").says("2 new")
+	d.write("moved/notes.md", "cold\n"+pastedTable("50.00")+"warm\n"+pastedTable("60.00"))
+	d.run(0, "import", "moved/notes.md").says("0 new, 2 known", "misread 2 rows (section is cold, and was unset)", "--retract-misread")
+	d.run(0, "import", "moved/notes.md", "--retract-misread", "--dry-run").says("2 new")
 	d.expect("select count(*), (select count(*) from retractions) from receipts", "3,0")
 
 	d.run(0, "retract", "w348grmmwtstjb0r", "--reason", "the fan was off")
-	d.expectImport("2 new, 0 known", "moved.md", "--retract-misread")
+	d.expectImport("2 new, 0 known", "moved/notes.md", "--retract-misread")
 	d.expect("select string_agg(value || coalesce(' ' || (conditions ->> 'section'), ''), ';' order by value) from receipts where retracted is null", "50 cold;70")
-	d.expectImport("0 new, 2 known", "moved.md", "--retract-misread")
+	d.expectImport("0 new, 2 known", "moved/notes.md", "--retract-misread")
 
+	d.write("unrelated.md", "\n\nllama-bench -t 6\n"+pastedTable("70.00"))
+	d.expectImport("1 new, 0 known", "unrelated.md")
+	d.write("renamed.md", "llama-bench -hf acme/K3\n"+pastedTable("70.00"))
+	d.expectImport("0 new, 1 known", "renamed.md")
 	// The same figure with another spread is another launch, and a tag makes another import.
 	d.write("other.md", "llama-bench -t 6\n"+strings.Replace(pastedTable("70.00"), "0.50", "0.40", 1))
 	d.expectImport("1 new, 0 known", "other.md")

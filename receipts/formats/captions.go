@@ -24,6 +24,8 @@ const (
 	loggedDevice
 	loggedBuild
 	aside
+	// An occurrence counts the sections that have one title.
+	occurrence
 )
 
 // A caption is a line, or part of one, that may say what the results below it are.
@@ -38,11 +40,20 @@ type caption struct {
 
 func (c caption) isTitle() bool { return c.style <= comment }
 
-func (c caption) namesBuild() bool {
-	return c.style == programPath || c.style == loggedBuild || namesBuild(c.text)
+// isPackage is true of the Go compiler's "# example.com/pkg", which only looks like a heading.
+func (c caption) isPackage() bool {
+	return c.level == 1 && strings.Contains(c.text, "/") && !strings.Contains(c.text, " ")
 }
 
-const longestCaption = 100
+func (c caption) namesBuild() bool {
+	return c.style == programPath || c.style == loggedBuild || c.style == occurrence || namesBuild(c.text)
+}
+
+const (
+	longestCaption = 100
+	// Below it are the lines and blocks that boxes and progress bars are drawn with.
+	firstPictograph = '\u2600'
+)
 
 var (
 	headingLine = pattern(`^(#{1,6}) +(.+?)[ #]*$|^<[hH]([1-6])[^>]*>(.*)`)
@@ -52,12 +63,16 @@ var (
 	// What llama.cpp, its backends, the load generators, Go and a shell print around results.
 	logLine = pattern(`^(?:[\d.]+ [IWED] )?(?:=+ *)?(?:` +
 		`(?:ggml|llama|llm|load|print|common|sched|graph|system|register|init|create|build|check|alloc)_\w+(?:\(\))? ?:|` +
-		`(?:main|load|init|warning|WARNING|MESA\S*|build|perplexity|kl_divergence|llama-bench|go): |` +
+		`(?:load|init|warning|WARNING|MESA\S*|perplexity|kl_divergence|llama-bench|go): |main: (?:error|llama |load|.* = )|build: \d|` +
 		`Device \d+:|Device (?:description|memory):|Backend (?:\d|\w+: OK)|Skipping(?: CPU backend)?$|\d+/\d+ (?:backends|tests) passed|[Ff]ound \d+ \w+ device|Repacked \d|Tensor \S+ buffer|Computed blk|\[\d+\]\d|` +
-		`\d+%\||(?:INFO|WARNING|DEBUG) |\(\w+ pid=|Starting (?:initial|main|warmup)|Initial test run|Burstiness factor|#(?:Input|Output) tokens|` +
+		`\d+%\||(?:INFO|WARNING|DEBUG) \d\d-\d\d |\(\w+ pid=|Starting (?:initial|main|warmup)|Initial test run|Burstiness factor|#(?:Input|Output) tokens|` +
 		`(?:Warmup|Average latency) \(|Running test: |Run \d+/\d+ \(batch|` +
 		`(?:real|user|sys)\s+\d|(?:PASS|FAIL|OK)$|(?:ok|FAIL|\?) *\t|ok  |exit status \d|coverage: |=== (?:RUN|PAUSE|CONT|NAME) |--- (?:BENCH|PASS|SKIP)|\S+\.go:\d+:|\S+@\S+[$#%]$)`)
-	moment = pattern(`(?i)\b(?:(?:mon|tue|wed|thu|fri|sat|sun) +\w+ +\w+ +(?:\d{4} +)?\d\d:\d\d:\d\d(?: [ap]m)?(?: [a-z]{3,4})?(?: \d{4})?|` +
+	// These lines of a log tell machines and builds apart, and are in no condition.
+	tellingLog = pattern(`^(?:ggml_metal\w*: ((?:found device|GPU name):.*)|load_backend: loaded CPU backend from .*?(ggml-cpu[\w-]*)|ggml_cuda_init: (GGML_CUDA_FORCE.*))`)
+	// A row of nvidia-smi differs between any two launches.
+	gaugeRow = pattern(`\d ?(?:MiB|%|°?C\b)`)
+	moment   = pattern(`(?i)\b(?:(?:mon|tue|wed|thu|fri|sat|sun) +\w+ +\w+ +(?:\d{4} +)?\d\d:\d\d:\d\d(?: [ap]m)?(?: [a-z]{3,4})?(?: \d{4})?|` +
 		`\d{4}-\d\d-\d\d(?:[T _]\d\d:\d\d[\d:.]*(?:Z|[-+][\d:]+| UTC)?)?|\d\d:\d\d:\d\d)`)
 	counter = pattern(`(?i)\b(?:run|round|rep|repeat|repetition|trial|iteration|iter|pass|attempt)[ #=]*\d+(?: ?(?:/|of) ?\d+)?\b`)
 )
@@ -74,7 +89,15 @@ func captionOf(text string, belowRule bool) (caption, bool) {
 		}
 		return c, true
 	}
-	if text[0] == '|' || text[0] == '+' && strings.HasSuffix(text, "+") || logLine().MatchString(text) {
+	if parts := tellingLog().FindStringSubmatch(text); parts != nil {
+		return caption{text: parts[1] + parts[2] + parts[3], style: lo.Ternary(parts[3] == "", loggedDevice, loggedBuild)}, true
+	}
+	if text[0] == '|' {
+		// One cell is a title in a box, or between rows. More may be the settings of the table below.
+		cells := lo.Compact(splitPipes(text))
+		return caption{text: strings.Join(cells, " "), style: lo.Ternary(len(cells) == 1, banner, aside)}, len(cells) > 0 && !gaugeRow().MatchString(text)
+	}
+	if text[0] == '+' && strings.HasSuffix(text, "+") || logLine().MatchString(text) {
 		return caption{}, false
 	}
 	style := plain
@@ -94,13 +117,13 @@ func tidied(captions []caption) []caption {
 	return lo.FilterMap(captions, func(raw caption, _ int) (caption, bool) {
 		c := newCaption(raw.text, min(raw.style, plain))
 		c.style = raw.style
-		return c, strings.ContainsFunc(c.gist, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) })
+		return c, strings.ContainsFunc(c.gist, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) || r >= firstPictograph })
 	})
 }
 
 func newCaption(text string, s style) caption {
 	if s <= plain {
-		text = strings.Trim(html.UnescapeString(markup().ReplaceAllString(text, "$1")), " \t:\\")
+		text = strings.Trim(html.UnescapeString(markup().ReplaceAllString(text, "$1")), " \t:\\║│┃")
 		text = strings.TrimPrefix(strings.TrimPrefix(text, "- "), "$ ")
 	}
 	text = strings.Join(strings.Fields(withoutSecrets(text)), " ")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/benchd-dev/benchd/receipts"
@@ -32,7 +33,9 @@ type command struct {
 	program program
 	// launcher is what comes before the flags, such as "taskset -c 0-7 ./build/bin/llama-bench".
 	launcher []string
-	flags    []field
+	// host and folder are the prompt's.
+	host, folder string
+	flags        []field
 	// settings are those that have one plain value.
 	settings llamaRow
 	// model is llama-bench's description of the model in the command's first table.
@@ -66,6 +69,7 @@ var (
 	severalValues = pattern(`[,${}<>%…]|\.\.\.|^\d+-\d`)
 	speedSwitch   = pattern(`\b((?:GGML|OMP|ROCBLAS|HSA|RADV)_\w+|AMD_VULKAN_ICD|(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES)=["']?([\w,./-]+)`)
 	prompt        = pattern(`^.*[$%>#❯➜] +`)
+	promptPlace   = pattern(`\w@([\w.-]+)[: ]([^\s$#%\]]*)`)
 	// These flags pick the tests, which the rows name, or say how to print them.
 	idleFlag = pattern(`^(?:p|n|d|pg|gp|r|o|oe|v|n-prompt|n-gen|n-depth|repetitions|output|output-err|output-format|verbose|progress|npp|ntg|npl|` +
 		`pp|tg|depth|concurrency|runs|format|save-result|result-\w+|output-file|hft)$|token$|key$|header`)
@@ -107,6 +111,9 @@ func (s *scanner) readCommand(l line) bool {
 			}
 			break
 		}
+		if s.readLog(next) { // the command ended in a mark, or its output on its last line
+			break
+		}
 		if rest != "" { // a page may double its line breaks
 			rest, goesOn = continuation(rest)
 			text += rest
@@ -134,6 +141,9 @@ func parseCommand(text string) *command {
 		arguments, _, _ = strings.Cut(arguments, "`")
 	}
 	c.launcher = strings.Fields(prompt().ReplaceAllString(before, ""))
+	if parts := promptPlace().FindStringSubmatch(before); parts != nil {
+		c.host, c.folder = parts[1], parts[2]
+	}
 	c.flags = flagsOf(shellWords(arguments))
 	c.readSettings()
 	for _, variable := range speedSwitch().FindAllStringSubmatch(text[:at[0]], mostCaptions) {
@@ -227,15 +237,12 @@ func (c *command) repeats(other *command) bool {
 // captions returns the parts of the command that may change a result, and that the table's columns do not show.
 func (c *command) captions(columns []string) []caption {
 	captions := []caption{{style: flag}} // a command without flags is still one
-	for i, word := range c.launcher {
+	wrappers := lo.Reject(lo.DropRight(c.launcher, 1), func(word string, _ int) bool {
 		name, value, _ := strings.Cut(word, "=")
-		switch {
-		case i == len(c.launcher)-1:
-			captions = append(captions, newCaption(strings.TrimPrefix(word, "./"), programPath))
-		case word != "time" && !mayBeSecret(name, value):
-			captions = append(captions, newCaption(word, flag))
-		}
-	}
+		return word == "time" || mayBeSecret(name, value)
+	})
+	captions = append(captions, newCaption(strings.Join(wrappers, " "), flag),
+		newCaption(strings.TrimPrefix(lo.LastOrEmpty(c.launcher), "./"), programPath), newCaption(c.folder, programPath), newCaption(c.host, flag))
 	for _, f := range c.flags {
 		key := strings.ReplaceAll(flagName(f), "-", "_")
 		key = cmp.Or(flagColumns[key], printedNames[key], key)

@@ -29,9 +29,10 @@ var (
 	derivedTitle = pattern(`(?i)(?:^|[^a-z])(?:speed[- ]?up|diff(?:erence)?|delta|change|gain|ratio|improvement|uplift|boost|winner|faster|vs|std ?(?:dev)?|sd)(?:$|[^a-z])|[%Δ±×]`)
 	otherUnit    = pattern(`(?i)(?:^|[^\w])(?:ms|s|sec|w|j|[mg]i?b|time|watts?|peak|min|max|total|req)(?:$|[^a-z-])`)
 	// These are results too, and as conditions would make a series of every row.
-	otherResult = pattern(`(?i)(?:^|[^a-z])(?:(?:max|peak)[ _](?:mem|memory|vram|rss)|(?:mem|memory|vram) (?:us\w+|max|peak)|ttft|ppl|perplexity|kld|latency|ms)(?:$|[^a-z])`)
-	sideSetting = pattern(`^([A-Za-z]\w*) ?= ?(\S+)$`)
-	severalGPUs = pattern(`^(\d\d?) ?[x×] (.+)$`)
+	otherResult  = pattern(`(?i)(?:^|[^a-z])(?:(?:max|peak)[ _](?:mem|memory|vram|rss)|(?:mem|memory|vram) (?:us\w+|max|peak)|ttft|ppl|perplexity|kld|latency|ms)(?:$|[^a-z])`)
+	otherFigures = pattern(`(?i)^\W*(?:\w+ )?(?:speed-?ups?|ratios?|relative|latency|latencies|energy|power|memory)\b|\((?:ms|s|%|[MG]i?B|W)\)`)
+	sideSetting  = pattern(`^([A-Za-z]\w*) ?= ?(\S+)$`)
+	severalGPUs  = pattern(`^(\d\d?) ?[x×] (.+)$`)
 )
 
 // A speedColumn holds a result in each row.
@@ -136,6 +137,15 @@ func (s *scanner) isComparison(t *table) bool {
 	if len(c.speeds) == 0 || !isClear || !fits || len(distinct) < len(c.speeds) || hasTest && slices.ContainsFunc(c.speeds, func(column speedColumn) bool { return column.test != "" }) {
 		return false
 	}
+	// Without a unit, only the caption says whether the figures are speeds.
+	if !slices.ContainsFunc(t.titles, tokenRate().MatchString) && c.speeds[0].unit == "" && !derived && otherFigures().MatchString(lo.LastOrEmpty(slices.Concat(s.doc.sections, s.doc.fresh)).text) {
+		return false
+	}
+	for i, column := range c.speeds {
+		if column.side == "" && lo.CountBy(c.speeds, func(other speedColumn) bool { return other.test == column.test }) > 1 {
+			c.speeds[i].side = t.titles[column.at]
+		}
+	}
 	if len(lo.FindDuplicates(lo.Compact(c.keys))) > 0 {
 		return false
 	}
@@ -193,11 +203,14 @@ func (s *scanner) readComparisonCells(c *comparison, t *table, cells []string, l
 		return false
 	case strings.Join(cells, "") == "":
 		return true
+	case len(lo.Compact(cells)) == 1 && cells[0] != "" && c.speeds[0].at > 0 && !t.isCut(l):
+		return false // a caption between rows
 	case len(cells) > len(t.names) || len(cells) <= c.speeds[0].at || t.isCut(l) && l.unended:
 		s.skip(l.number, "the row is cut short, or does not have its header's %d cells", len(t.names))
 		return true
 	}
 	cells, _ = t.filledDown(append(cells, make([]string, len(t.names)-len(cells))...), slices.Index(c.keys, "test"), func(i int) bool { return c.keys[i] != "" && c.keys[i] != "note" })
+	t.place = s.doc.within(t.place, otherProgram, false)
 	c.block = cmp.Or(c.block, strings.Join(lo.Map(c.speeds, func(column speedColumn, _ int) string { return cells[column.at] }), " "))
 	shared := c.conditionsOf(t, cells)
 	if slices.ContainsFunc([]string{shared["test"], cells[0]}, func(name string) bool { return isSummaryRow(name) || derivedRow().MatchString(name) }) {

@@ -51,6 +51,7 @@ func TestComparisonTables(t *testing.T) {
 		{"derived rows and words", table("model|pp8|tg8", "K2|5|slow", "Speedup|1.1|1.2"), "", "5", 2},
 		{"a summary of the file's own tables", table("Model|pp512|tg128 @ d4096", "K2|1,500|90.5") + "\n" + llamaMarkdown, "", "1500.25; 90.5", 1},
 		{"speeds that are no sides", table("Model|Prompt t/s|Peak t/s", "K2|5|6"), "", `in:1: no results: the header "Model, Prompt t/s, Peak t/s" does not say`, 0},
+		{"ratios", "Speedup over master:\n\n" + table("model|pp8|tg8", "K2|1.05|0.98"), "", "in:3: no results", 0},
 		{"a sentence", "It gives pp512 t/s, tg128 t/s\nand more, or less\n", "", "in:", 0},
 		{"benchd's comment", ownComment, "model quant test flash_attn build",
 			"1204 K2 Q4_0 pp512 off main; 1513 K2 Q4_0 pp512 on main; 97.5 K2 Q4_0 tg64@d8 off main; failed K2 Q4_0 tg64@d8 on main", 1},

@@ -1,6 +1,7 @@
 package formats
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -21,6 +22,8 @@ type document struct {
 	sections []caption
 	// fresh captions have come since the last table, and carried ones stood above it.
 	fresh, carried []caption
+	// titled has, for each path of titles, how many sections had it and the line of the last.
+	titled map[string][2]int
 	// breaks counts the signs that something new begins, such as a heading or a command.
 	breaks, breaksAtCommand int
 
@@ -109,7 +112,7 @@ func (d *document) read(l line) {
 	case strings.HasPrefix(text, "```") && strings.Count(text, "```") == 1:
 		d.fences, d.log.model = d.fences+1, ""
 	case text[0] == '<' && detailsTag().MatchString(text):
-		d.readDetails(text)
+		d.readDetails(text, l.number)
 	case isRule(text) && adjacent && len(d.fresh) > 0 && d.fresh[len(d.fresh)-1].line == l.number-1:
 		underlined := d.fresh[len(d.fresh)-1]
 		d.fresh, underlined.style = d.fresh[:len(d.fresh)-1], banner
@@ -126,7 +129,7 @@ func (d *document) read(l line) {
 	}
 }
 
-func (d *document) readDetails(text string) {
+func (d *document) readDetails(text string, line int) {
 	for _, tag := range detailsTag().FindAllStringSubmatch(text, mostCaptions) {
 		switch name := strings.ToLower(tag[0]); {
 		case strings.HasPrefix(name, "<details"):
@@ -135,6 +138,7 @@ func (d *document) readDetails(text string) {
 			d.leave(d.innermostDetails())
 		default:
 			c := newCaption(tag[1], summary)
+			c.line = line
 			if at := d.innermostDetails(); at < len(d.sections) {
 				d.sections[at] = c
 			} else {
@@ -180,7 +184,9 @@ func (d *document) add(c caption) {
 	d.sections, d.carried, d.uncommanded, d.log.model = append(d.sections, c), nil, false, ""
 	// Words above a heading count only where the headings are alike.
 	for i := range d.fresh {
-		d.fresh[i].style = aside
+		if d.fresh[i].style <= plain {
+			d.fresh[i].style = aside
+		}
 	}
 	d.announce(c)
 }
@@ -197,7 +203,7 @@ func (d *document) announce(c caption) {
 		if !waiting.made {
 			continue
 		}
-		if waiting.pass(c); !d.isFenced() {
+		if waiting.pass(c); !d.isFenced() && c.style <= plain {
 			waiting.prose++
 		}
 		// A caption that names a flag says that the command has changed.
@@ -230,6 +236,7 @@ func (d *document) open(p program, columns ...string) *place {
 
 	d.carried, d.fresh = carriedOver(d.carried, tidied(d.fresh)), nil
 	here.captions = slices.DeleteFunc(slices.Concat(d.sections, d.carried), func(c caption) bool { return c.text == "" })
+	here.captions = append(here.captions, d.occurrence()...)
 	if here.command != nil {
 		d.lastCommands[p] = here.command
 	}
@@ -239,15 +246,30 @@ func (d *document) open(p program, columns ...string) *place {
 	return here
 }
 
-// carriedOver returns the captions of a table, given those of the last one and those since. In "Card A,
-// before, table, after, table" the card stays. A title ends only at the next of its style.
+// occurrence numbers the innermost section among those of the same titles that have results.
+func (d *document) occurrence() []caption {
+	inner := lo.LastOrEmpty(d.sections)
+	if inner.text == "" || inner.isPackage() || len(d.titled) > mostHeld {
+		return nil
+	}
+	path := strings.Join(lo.Map(d.sections, func(c caption, _ int) string { return c.gist }), "\n")
+	if d.titled == nil {
+		d.titled = map[string][2]int{}
+	}
+	count := d.titled[path][0]
+	if d.titled[path][1] != inner.line {
+		count++
+	}
+	d.titled[path] = [2]int{count, inner.line}
+	text := fmt.Sprintf("%s (%d)", inner.text, count)
+	return []caption{{text: text, gist: text, style: occurrence}}
+}
+
+// carriedOver returns the captions of a table, given those of the last one and those since. Each takes
+// the place of the last of its style, so in "Card A, before, table, after, table" the card stays.
 func carriedOver(last, fresh []caption) (captions []caption) {
 	for i, old := range last {
-		stays := i < len(last)-len(fresh) && old.style != aside
-		if old.isTitle() {
-			stays = countOf(old.style, last[i:]) > countOf(old.style, fresh)
-		}
-		if stays || len(fresh) == 0 {
+		if len(fresh) == 0 || old.style != aside && countOf(old.style, last[i:]) > countOf(old.style, fresh) {
 			captions = append(captions, old)
 		}
 	}

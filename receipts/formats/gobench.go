@@ -18,7 +18,9 @@ const goBlockLines = 3
 // goOutput is what go test has printed so far.
 type goOutput struct {
 	config map[string]string
-	better map[string]receipts.Direction
+	// cpuIsFresh is set if the CPU was named after the last result.
+	cpuIsFresh bool
+	better     map[string]receipts.Direction
 	// name is of a benchmark whose own output came between it and its figures.
 	name string
 	// event is the part of a line that go test -json has given so far.
@@ -106,10 +108,8 @@ func (s *scanner) placeGo(name string) {
 	g := &s.goBench
 	repeats := g.output.repeats([]string{name})
 	g.output.place = s.goPlace(g.output.place, repeats && (!g.isOpen || g.fences != s.doc.fences))
-	g.fences = s.doc.fences
-	// The compiler's "# example.com/pkg" only looks like a heading.
-	if section := lo.LastOrEmpty(s.doc.sections); g.section.text != "" && !slices.Contains(s.doc.sections, g.section) && g.used == g.section && !section.namesBuild() &&
-		!strings.Contains(section.text, "/") {
+	g.fences, g.cpuIsFresh = s.doc.fences, false
+	if section := lo.LastOrEmpty(s.doc.sections); g.section.text != "" && !slices.Contains(s.doc.sections, g.section) && g.used == g.section && !section.namesBuild() && !section.isPackage() {
 		for _, key := range []string{"cpu", "goos", "goarch"} {
 			delete(g.config, key)
 		}
@@ -128,6 +128,10 @@ func (g *goOutput) readConfig(text string) {
 	if g.config == nil {
 		g.config = map[string]string{}
 	}
+	if last := g.config[key]; (key == "goos" || key == "goarch") && last != "" && last != value && !g.cpuIsFresh {
+		delete(g.config, "cpu")
+	}
+	g.cpuIsFresh = g.cpuIsFresh || key == "cpu"
 	if _, known := g.config[key]; key != "" && (known || len(g.config) < mostConditions/2) && !mayBeSecret(key, value) {
 		g.config[key] = value
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,6 +29,7 @@ type earlierReading struct {
 	Status     receipts.Status
 	Conditions receipts.Conditions
 	File       string
+	Line       string
 	IsCurrent  bool
 	Retracted  string
 }
@@ -107,7 +109,8 @@ func (r *rereader) candidates(ctx context.Context, db Querier, fresh []*bulkRow)
 	}
 	rows, _ := db.Query(ctx, `
 		select r.id, coalesce(w.test, ''), w.lane, r.value, r.measured_at, r.status, w.conditions || c.conditions,
-			f.fixed ->> 'source_file', f.fixed ? 'source_reader', coalesce(x.reason, '')
+			f.fixed ->> 'source_file', coalesce(split_part(r.figures, ',', coalesce(array_position(f.names, 'source_line'), 1000)), ''),
+			 f.fixed ? 'source_reader', coalesce(x.reason, '')
 		from benchd_private.receipts r
 		join benchd_private.workloads w on w.id = r.workload_id
 		join benchd_private.contexts c on c.id = r.context_id
@@ -168,7 +171,7 @@ const mostAlike = 200
 
 // fromContext are the conditions that the lines around a table give, and may have given wrongly.
 var fromContext = []string{
-	"section", "size", "model", "quant", "commit", "build", "cpu", "goos", "goarch", "gpu", "gpu_count",
+	"model", "section", "size", "quant", "commit", "build", "cpu", "goos", "goarch", "gpu", "gpu_count",
 	"n_gpu_layers", "n_threads", "n_cpu_moe", "numa", "tensor_buft_overrides",
 }
 
@@ -178,6 +181,11 @@ func (stored *earlierReading) couldBe(row *bulkRow) bool {
 		if stored.Conditions[key] != tag && stored.Conditions[key] != row.Conditions[key] {
 			return false
 		}
+	}
+	// The file may have been edited or renamed, but what is both is another file.
+	line, _ := row.Observations[receipts.ObservedSourceLine].(float64)
+	if filepath.Base(stored.File) != fileOf(row) && stored.Line != strconv.FormatFloat(line, 'g', -1, 64) {
+		return false
 	}
 	varying := receipts.Varying(stored.Conditions, row.Conditions)
 	if stored.IsCurrent {
@@ -199,10 +207,7 @@ func (stored *earlierReading) difference(row *bulkRow) string {
 	case len(keys) == 0:
 		return fmt.Sprintf("the status is %s, and was %s", row.Status, stored.Status)
 	}
-	key := keys[0]
-	if slices.Contains(keys, "model") {
-		key = "model"
-	}
+	key := lo.FindOrElse(fromContext, keys[0], func(key string) bool { return slices.Contains(keys, key) })
 	return fmt.Sprintf("%s is %s, and was %s", key, cmp.Or(row.Conditions[key], "unset"), cmp.Or(stored.Conditions[key], "unset"))
 }
 
