@@ -17,7 +17,7 @@ var proseNames = map[string]string{
 	"gpu_layers": "n_gpu_layers", "file": "model_filename", "model_name": "model_type", "model_size_gib": "model_size", "size_gib": "model_size", "num._of_par": "params",
 	"batch_size": "n_batch", "microbatch_size": "n_ubatch", "ubatch": "n_ubatch", "ub": "n_ubatch", "k_type": "type_k", "v_type": "type_v",
 	"flashattention": "flash_attn", "flash_attention": "flash_attn", "tensor_overrides": "tensor_buft_overrides", "task": "test", "quantization": "quant", "quants": "quant",
-	"notes": "note", "comment": "note", "comments": "note", "ggml_op": "op", "op_parameters": "parameters",
+	"notes": "note", "remarks": "note", "comment": "note", "comments": "note", "ggml_op": "op", "op_parameters": "parameters",
 }
 
 var (
@@ -133,7 +133,7 @@ func (s *scanner) isComparison(t *table) bool {
 		len(sides) > 1 && (hasTest || derived || slices.ContainsFunc(sides, namesBuild)) || hasTest && len(t.names) > 2 && len(c.speeds) == 1
 	distinct := lo.UniqBy(c.speeds, func(column speedColumn) speedColumn { column.at = 0; return column })
 	// Prose has commas too, and a row may name its unit.
-	fits := (t.separator == '|' || slices.ContainsFunc(c.speeds, func(column speedColumn) bool { return isFigure(first[column.at]) })) && !slices.ContainsFunc(t.titles, isFigure)
+	fits := (t.separator == '|' || hasTest && len(sides) > 1 || slices.ContainsFunc(c.speeds, func(column speedColumn) bool { return isFigure(first[column.at]) })) && !slices.ContainsFunc(t.titles, isFigure)
 	if len(c.speeds) == 0 || !isClear || !fits || len(distinct) < len(c.speeds) || hasTest && slices.ContainsFunc(c.speeds, func(column speedColumn) bool { return column.test != "" }) {
 		return false
 	}
@@ -180,7 +180,9 @@ func figureOf(cell string) (mean, deviation string) {
 	cutMatch(&cell, tokenRate().FindStringSubmatchIndex)
 	cell = strings.TrimFunc(oddSpaces.Replace(cell), func(r rune) bool { return r == ' ' || r == '*' || r == '~' || r > 0x2190 })
 	parts := meanAndDeviation().FindStringSubmatch(cell)
-	if parts == nil {
+	if _, isNumber := leadingNumber(cell); parts == nil && isNumber && !strings.Contains(cell, " ") {
+		return cell, "" // a spreadsheet's 1.2E+03
+	} else if parts == nil {
 		return "", ""
 	}
 	mean = withoutThousandsCommas(parts[1])

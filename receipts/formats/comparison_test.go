@@ -39,7 +39,7 @@ func TestComparisonTables(t *testing.T) {
 		{"compare-llama-bench.py", comparedBuilds, "build lane gpu gpu_count model quant n_ubatch flash_attn test",
 			"1000 master master Card A 2 llama 3B Q4_K_M 16 on pp512@d1024; 1100 gated-delta gated-delta Card A 2 llama 3B Q4_K_M 16 on pp512@d1024", 0},
 		{"copied from a page", "Test\tt/s 7c158fbb4\tt/s PR\tSpeedup\ntg8\t5.50\t6.00\t1.09\n", "build commit", "5.5 7c158fbb4 7c158fbb4; 6 PR", 0},
-		{"through a spreadsheet", "Test;t/s (before);t/s (after)\ntg8;5,5;6\n", "build", "5.5 before; 6 after", 0},
+		{"through a spreadsheet", "Test;t/s (before);t/s (after)\n;t/s;t/s\ntg8;5,5;6E+00\n", "build", "5.5 before; 6 after", 2},
 		{"builds as columns", table("ngl|test|b100|b200|diff", "99|pp8|10.00 ± 1|11.00 ± 1|1.1"), "build n_gpu_layers", "10 b100 99; 11 b200 99", 0},
 		{"tests as columns", testsAsColumns, "model test build", "1204 K2 pp512; 50.5 K2 tg128@d16384", 0},
 		{"both", table("model|pp8 old|pp8 new", "K2|5|OOM"), "test build", "5 pp8 old; failed pp8 new", 0},

@@ -41,7 +41,7 @@ func (s *scanner) readHyperfine(n node) bool {
 		codes := item.Get("exit_codes").Array()
 		runs := len(codes)
 		// A run that a signal ended has null.
-		if failed := len(slices.DeleteFunc(codes, func(code gjson.Result) bool { return code.Raw == "0" })); failed > 0 {
+		if failed := len(slices.DeleteFunc(codes, func(code gjson.Result) bool { return code.Type == gjson.Number && code.Num == 0 })); failed > 0 {
 			r.Status, r.Reason = receipts.Invalid, fmt.Sprintf("%d of %d runs did not exit with 0", failed, runs)
 		}
 		r.addHarness(n.harness)

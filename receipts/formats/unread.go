@@ -11,7 +11,7 @@ import (
 // What looks like a result and is not read has to be counted, or an import would seem complete.
 
 var (
-	strayRow = pattern(`(?i)\b(?:pp|tg) ?\d+\b.*\d ?± ?\d|^\s*\|(?:.*\|)?[\s*]*(?:pp|tg) ?\d+[\w@+*() ]*\|[\s*]*\d+\.\d|^\s*\|(?:\s*\d+\s*\|){3}(?:\s*[\d.]+\s*\|){4,}`)
+	strayRow = pattern(`(?i)\b(?:pp|tg) ?\d+\b.*\d ?± ?\d|^\s*\|.*\| *\d[\d.]* ± [\d.]+ *\||^\s*\|(?:.*\|)?[\s*]*(?:pp|tg) ?\d+[\w@+*() ]*\|[\s*]*\d+\.\d|^\s*\|(?:\s*\d+\s*\|){3}(?:\s*[\d.]+\s*\|){4,}`)
 	speedKey = pattern(`(?i)"[^"]*(?:tps|tok[^"]*_s(?:ec(?:ond)?)?|per_sec(?:ond)?|throughput|ttft[^"]*)"\s*:\s*(?:\d|null)`)
 )
 
