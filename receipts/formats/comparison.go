@@ -320,11 +320,12 @@ type rawFigure struct {
 }
 
 func (f rawFigures) add(r result) {
-	if r.Value == nil || r.derivedIn != nil || len(f) > mostPrintedRows || r.Conditions["runner"] != llamaBench && r.format != formatBenchy {
+	if r.Value == nil || r.derivedIn != nil || r.format == formatReceipts || len(f) > mostPrintedRows || r.Conditions["runner"] != llamaBench && r.format != formatBenchy {
 		return
 	}
+	tests := []string{strings.Clone(r.Conditions["test"]), ""} // or it would keep its whole line
 	for _, scale := range []float64{1, 10, 100} {
-		for _, test := range []string{r.Conditions["test"], ""} {
+		for _, test := range tests {
 			f[rawFigure{test, math.Round(*r.Value*scale) / scale}] = true
 		}
 	}
