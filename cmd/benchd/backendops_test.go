@@ -12,11 +12,11 @@ import (
 func TestBackendOpsAreCheckedThenTimedUntilEachIsDecided(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	real := "PATH=" + strings.Join(userdirs.ToolDirs("ggml"), ":") + `:$PATH; echo "$*" >>launches; `
-	d.write("honest", "#!/bin/sh\n"+real+`exec test-backend-ops "$@"`)
-	d.write("wrong", "#!/bin/sh\n"+real+`test-backend-ops "$@" | sed '0,/): .*OK.*/s//): FAIL/'`)
+	prelude := "PATH=" + strings.Join(userdirs.ToolDirs("ggml"), ":") + `:$PATH; echo "$*" >>launches; `
+	d.write("honest", "#!/bin/sh\n"+prelude+`exec test-backend-ops "$@"`)
+	d.write("wrong", "#!/bin/sh\n"+prelude+`test-backend-ops "$@" | sed '0,/): .*OK.*/s//): FAIL/'`)
 	// The real program's cases get made-up times, of which one is steady.
-	d.write("timed", "#!/bin/sh\n"+real+`[ $1 = test ] && exec test-backend-ops "$@"
+	d.write("timed", "#!/bin/sh\n"+prelude+`[ $1 = test ] && exec test-backend-ops "$@"
 kept=output.$(echo "$*" | cksum | cut -c1-8); [ -e $kept ] || test-backend-ops "$@" >$kept
 sed -E "s/[0-9.]+ us.run/100 us\/run/; /nr=.1,512/s/100 us/$(od -An -N2 -tu2 /dev/urandom | tr -d ' ')1 us/" $kept`)
 	d.write("s.yaml", `{runner: backend-ops, rounds: 1, builds: [./honest], tests: [add], matrix: {params: 'ne=\[4096,1,1,1\]|ne=\[10,5,1,1\]'}}`)

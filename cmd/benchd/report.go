@@ -104,7 +104,7 @@ func (a *app) reportOfSelection(ctx context.Context, text string, axes report.Ax
 		}
 	}
 	found = a.public.Receipts(found...)
-	ok := true
+	var ok bool
 	if axes.X != "" || len(axes.By) > 0 {
 		if r, err = curvesOf(selector.String(), found, axes); err != nil {
 			return r, err

@@ -78,7 +78,7 @@ func BenchmarkResident(b *testing.B) {
 			}
 			level := stats.Median(launches.values)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(100*math.Sqrt(lo.MeanBy(launches.values, func(v float64) float64 { return math.Pow(v/level-1, 2) })), "launch-spread-%")
+			b.ReportMetric(100*math.Sqrt(lo.MeanBy(launches.values, func(v float64) float64 { return (v/level - 1) * (v/level - 1) })), "launch-spread-%")
 			b.ReportMetric(share(abtest.Rule{MaxRounds: abtest.DefaultMaxRounds}, 0, receipts.Faster, receipts.Slower), "false-%")
 			b.ReportMetric(share(abtest.Rule{MaxRounds: int(60 / (2 * rounds.secondsPerEach))}, -0.03, receipts.Slower), "3%-found-in-60s-%")
 			b.ReportMetric(toTwoPercent(launches), "launches-to-2%-s")

@@ -33,8 +33,8 @@ func fastest(cells [][]receipts.Receipt, sets []receipts.Conditions, keys []stri
 		}
 	}
 	tests := lo.PartitionBy(points, func(p CurvePoint) [2]string { return [2]string{p.Group, p.Metric} })
-	if len(tests) > mostTestsRanked {
-		return nil
+	if len(tests) > mostTestsRanked && len(tests) < len(points) {
+		return []string{fmt.Sprintf("with more than %d tests, no fastest cell is named; benchd delta judges two", mostTestsRanked)}
 	}
 	for _, rivals := range lo.Filter(tests, func(rivals []CurvePoint, _ int) bool { return len(rivals) > 1 }) {
 		slices.SortStableFunc(rivals, func(a, b CurvePoint) int {

@@ -215,6 +215,9 @@ func laddersOf(speeds []receipts.Receipt) func(receipts.Receipt) receipts.Condit
 		if r.Observations[receipts.ObservedFitted] == true {
 			ladder["n_gpu_layers"] = "fit"
 		}
+		if r.Observations[receipts.ObservedExpertsFitted] == true {
+			ladder["n_cpu_moe"] = "fit"
+		}
 		return ladder
 	}
 	worked := slices.DeleteFunc(slices.Clone(speeds), func(r receipts.Receipt) bool { return r.Status != receipts.OK })

@@ -72,6 +72,7 @@ func hasVerdict(rows []receipts.Comparison, verdict receipts.Verdict) int {
 
 // Report leads with the verdict, and ends with the command.
 func (t Tuning) Report() Report {
+	t = t.withProvenGain()
 	shared := receipts.Shared(mapped(t.Tried, func(c TunedCell) receipts.Conditions { return c.Conditions })...)
 	r := Report{
 		Headline: t.headline(), Table: t.settingsTable(), Warnings: t.Warnings, Notes: t.notes(), Data: append([]TunedCell{}, t.Tried...), Records: t.records(),
@@ -100,6 +101,24 @@ func (t Tuning) Report() Report {
 		r.Listings = []Listing{{lo.Ternary(t.Serves, "To serve it:", "Its command:"), t.Command}}
 	}
 	return r
+}
+
+// withProvenGain lets the last A/B overrule the search, which may have had too few launches to tell the defaults from the winner.
+func (t Tuning) withProvenGain() Tuning {
+	if t.Refuted || hasVerdict(t.Rows, receipts.Faster) == 0 {
+		return t
+	}
+	t.Tried = mapped(t.Tried, func(c TunedCell) TunedCell { c.Ties = c.Ties && !c.Default; return c })
+	isChanged := func(s TunedSetting) bool { return s.Best != s.Default }
+	if at := slices.IndexFunc(t.Settings, isChanged); lo.CountBy(t.Settings, isChanged) == 1 && slices.Contains(t.Settings[at].Ties, t.Settings[at].Default) {
+		t.Settings = slices.Clone(t.Settings)
+		s := &t.Settings[at]
+		if len(s.Behind) == 0 {
+			s.WorstPct = 100 * (100/(100+lo.FromPtr(t.Rows[0].DeltaPct)) - 1)
+		}
+		s.Ties, s.Behind = lo.Without(s.Ties, s.Default), append(slices.Clip(s.Behind), s.Default)
+	}
+	return t
 }
 
 func (t Tuning) headline() string {

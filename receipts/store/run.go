@@ -28,13 +28,13 @@ func (s *Store) Run(ctx context.Context, id string) (run receipts.Run, err error
 }
 
 // RunNamed returns the run with this ID, else the newest run of the sweep with
-// this name. With "" it returns the newest run of all that is no A/B.
+// this name, which is an A/B only if it has no other. With "" it returns the newest run of all that is no A/B.
 func (s *Store) RunNamed(ctx context.Context, name string) (receipts.Run, error) {
 	var id string
 	err := s.pool.QueryRow(ctx, `
 		select name from benchd_private.runs run
-		where name = $1 or ($1 in (sweep, '') and kind in ('run', 'import') and exists (select from benchd_private.receipts where run_id = run.id))
-		order by name = $1 desc, started_at desc, id desc limit 1`, receipts.Storable(name)).Scan(&id)
+		where name = $1 or ((sweep = $1 or $1 = '' and kind in ('run', 'import')) and exists (select from benchd_private.receipts where run_id = run.id))
+		order by name = $1 desc, kind in ('run', 'import') desc, started_at desc, id desc limit 1`, receipts.Storable(name)).Scan(&id)
 	switch {
 	case err == nil:
 		return s.Run(ctx, id)

@@ -127,7 +127,9 @@ func (r *Repository) build(ctx context.Context, commit string, locks []*os.File)
 	outcome := process.Run(ctx, process.Spec{Argv: r.Spec.Build, Env: gitEnv, Dir: checkout, Timeout: r.Spec.Timeout, Locks: locks})
 	log := checkout + ".log"
 	if err := os.WriteFile(log, []byte(outcome.Stdout+outcome.Stderr), 0o600); err != nil {
-		return err
+		// On a full disk, the receipts need the room more than a build that cannot be finished.
+		_ = os.RemoveAll(checkout)
+		return fmt.Errorf("the build of %s is given up: %w; make room there, or set BENCHD_HOME", commit[:12], err)
 	}
 	if outcome.Err != nil {
 		return fmt.Errorf("%s does not build: %w (see %s)", commit[:12], outcome.Failure(), log)

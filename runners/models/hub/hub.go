@@ -98,13 +98,13 @@ func (m *Model) pathOf(f file) string {
 func (m *Model) Path() string { return m.pathOf(m.files[0]) }
 
 // Missing returns the size of the files that have to be downloaded.
-func (m *Model) Missing() (bytes int64, any bool) {
+func (m *Model) Missing() (bytes int64, some bool) {
 	for _, f := range m.files {
 		if _, err := os.Stat(m.pathOf(f)); err != nil {
-			bytes, any = bytes+f.LFS.Size, true
+			bytes, some = bytes+f.LFS.Size, true
 		}
 	}
-	return bytes, any
+	return bytes, some
 }
 
 // Resolve finds the commit and the files. Without the hub, it takes those that were downloaded last.
