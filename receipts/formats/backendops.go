@@ -128,6 +128,9 @@ func (s *scanner) readBackendOp(l line) bool {
 		s.emit(r)
 	case whole:
 		s.passOver(l.number, "the backend does not support %s", op.Op)
+	case op.Op != "" && strings.Contains(l.text, "s/run"):
+		s.passOver(l.number, "the time of %s is not as test-backend-ops prints it; paste its output unchanged", op.Op)
+		return true
 	}
 	return whole
 }

@@ -25,4 +25,8 @@ func TestParseBackendOps(t *testing.T) {
 	}
 }
 
+func TestAnOpWhoseTimeCannotBeReadIsCounted(t *testing.T) {
+	check(t, []reading{{"a comma", " ADD(n=1): 5 runs - 1,200.50 us/run\n MUL(n=1): 5 runs - 2.00 us/run\n", "test", "2 MUL", 1}})
+}
+
 func FuzzBackendOps(f *testing.F) { fuzz(f, backendOpsText) }

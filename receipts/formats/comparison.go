@@ -30,9 +30,13 @@ var (
 	otherUnit    = pattern(`(?i)(?:^|[^\w])(?:ms|s|sec|w|j|[mg]i?b|time|watts?|peak|min|max|total|req)(?:$|[^a-z-])`)
 	// These are results too, and as conditions would make a series of every row.
 	otherResult  = pattern(`(?i)(?:^|[^a-z])(?:(?:max|peak)[ _](?:mem|memory|vram|rss)|(?:mem|memory|vram) (?:us\w+|max|peak)|ttft|ppl|perplexity|kld|latency|ms)(?:$|[^a-z])`)
-	otherFigures = pattern(`(?i)^\W*(?:\w+ )?(?:speed-?ups?|ratios?|relative|latency|latencies|energy|power|memory)\b|\((?:ms|s|%|[MG]i?B|W)\)`)
-	sideSetting  = pattern(`^([A-Za-z]\w*) ?= ?(\S+)$`)
-	severalGPUs  = pattern(`^(\d\d?) ?[x×] (.+)$`)
+	otherFigures = pattern(`(?i)^\W*(?:\w+ )?(?:speed-?ups?|ratios?|relative|energy|power|memory)\b|\((?:%|[MG]i?B|W)\)`)
+	// A column of speedups does not make these speeds.
+	timeFigures = pattern(`(?i)^\W*(?:\w+ )?latenc(?:y|ies)\b|(?:lower|smaller|less) is better|time per |\((?:[mµu]?s|seconds)\)|\b(?:in ms|ms/t(?:ok(?:en)?)?)\b`)
+	// A speed for each dollar, or in thousands, is not one in tokens a second.
+	scaledRate  = pattern(`(?i)(?:/ ?|per )(?:[$€£]|usd|eur\b|dollar)|[(\[]k ?(?:t|tk|toks?|tokens?)/s`)
+	sideSetting = pattern(`^([A-Za-z]\w*) ?= ?(\S+)$`)
+	severalGPUs = pattern(`^(\d\d?) ?[x×] (.+)$`)
 )
 
 // A speedColumn holds a result in each row.
@@ -49,6 +53,8 @@ type comparison struct {
 	keys  []string
 	block string
 	sizes map[string]string
+	// decimalCommas is set once a speed has shown them.
+	decimalCommas bool
 }
 
 // cutMatch takes a pattern's first group out of a title, and returns the groups.
@@ -83,7 +89,9 @@ var titleMarkup = strings.NewReplacer("<br>", " ", "<br/>", " ", "**", "", "`", 
 
 // speedColumnOf reads a title. isSpeed is false for a condition, and for a column that is derived.
 func speedColumnOf(title string) (c speedColumn, isSpeed, isDerived bool) {
-	title = titleMarkup.Replace(title)
+	if title = titleMarkup.Replace(title); scaledRate().MatchString(title) {
+		return c, false, true
+	}
 	hasUnit := cutMatch(&title, tokenRate().FindStringSubmatchIndex) != nil
 	if unit := cutMatch(&title, kernelRate().FindStringSubmatchIndex); unit != nil {
 		hasUnit, c.unit = true, strings.ToLower(unit[1])
@@ -138,7 +146,9 @@ func (s *scanner) isComparison(t *table) bool {
 		return false
 	}
 	// Without a unit, only the caption says whether the figures are speeds.
-	if !slices.ContainsFunc(t.titles, tokenRate().MatchString) && c.speeds[0].unit == "" && !derived && otherFigures().MatchString(lo.LastOrEmpty(slices.Concat(s.doc.sections, s.doc.fresh)).text) {
+	if above := lo.LastOrEmpty(slices.Concat(s.doc.sections, s.doc.fresh)).text; !slices.ContainsFunc(t.titles, tokenRate().MatchString) && c.speeds[0].unit == "" &&
+		(timeFigures().MatchString(above) || !derived && otherFigures().MatchString(above)) {
+		s.hint, s.hintLine = "the caption "+quoted(above)+` says that the figures are no speeds; if they are, add "t/s" to their titles`, t.line
 		return false
 	}
 	for i, column := range c.speeds {
@@ -219,8 +229,12 @@ func (s *scanner) readComparisonCells(c *comparison, t *table, cells []string, l
 		s.passOver(l.number, "the row is derived from the others")
 		return true
 	}
+	c.decimalCommas = c.decimalCommas || slices.ContainsFunc(c.speeds, func(column speedColumn) bool { return surelyDecimalComma().MatchString(cells[column.at]) })
 	for _, column := range c.speeds {
 		row, cell := maps.Clone(shared), cells[column.at]
+		if c.decimalCommas {
+			cell = threeDecimals().ReplaceAllString(cell, "$1.$2")
+		}
 		row["test"] = cmp.Or(column.test, row["test"])
 		row["avg_ts"], row["stddev_ts"] = figureOf(cell)
 		switch {
@@ -239,6 +253,11 @@ func (s *scanner) readComparisonCells(c *comparison, t *table, cells []string, l
 	}
 	return true
 }
+
+var (
+	surelyDecimalComma = pattern(`^\W*\d[\d.]*,\d\d?(?:\D|$)`)
+	threeDecimals      = pattern(`^(\W*\d{1,3}),(\d{3}(?:[^\d.,]|$))`)
+)
 
 var derivedRow = pattern(`(?i)^(?:overall|geo(?:metric )?mean|mean|avg|speed[- ]?up|diff(?:erence)?|delta|change|gain|ratio|improvement)(?: \(.*\))?$|^[Δ%]`)
 

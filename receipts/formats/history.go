@@ -138,6 +138,10 @@ func (s *scanner) readEntry(in *object, suite string, entry gjson.Result) {
 		r.Conditions.Set("test", name)
 		r.Metric, r.Value = inSteadyUnit(unit, value)
 		r.Better = cmp.Or(directionOfUnit(unit), toolDirections[tool])
+		if stated := toolDirections[tool]; stated != "" && stated != r.Better {
+			// A suite has one tool, so one of mixed units cannot help misstating some. Yet errors a second are no speed.
+			r.Warnings = append(r.Warnings, fmt.Sprintf("the unit %s is taken to mean that %s is better, but the suite says %s", quoted(unit), r.Better, tool))
+		}
 		if r.Metric != unit && unit != "" {
 			r.observe("printed_unit", unit)
 		}

@@ -63,3 +63,11 @@ func TestASlowFirstSampleIsWarnedOf(t *testing.T) {
 		}
 	}
 }
+
+func TestAUnitThatContradictsItsSuiteIsWarnedOf(t *testing.T) {
+	records := mustRead(t, `{"entries": {"S": [{"date": 1772360100000, "tool": "customSmallerIsBetter", "benches": [
+{"name": "a", "value": 3, "unit": "errors/sec"}, {"name": "b", "value": 3, "unit": "ms"}]}]}}`)
+	if len(records[0].Warnings) != 1 || len(records[1].Warnings) != 0 {
+		t.Errorf("the warnings are %q and %q", records[0].Warnings, records[1].Warnings)
+	}
+}
