@@ -23,7 +23,7 @@ const hostile = "=cmd()<script>x<b>\x1b[31m\u009b31m\u202e"
 
 // showNoText are the commands that print nothing that a file, a child or another user has written.
 var showNoText = []string{
-	"demo", "db url", "db start", "db stop", "db backup", "db restore", "db retention", "db reader",
+	"alerts test", "demo", "db url", "db start", "db stop", "db backup", "db restore", "db retention", "db reader",
 	"token create", "token ls", "token revoke", "kernels check", "kernels survey",
 }
 
@@ -102,6 +102,7 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "plan", args: []string{"broken.yaml"}},
 		{command: "run", args: []string{"s.yaml", "--note", hostile}},
 		{command: "ab", args: []string{"s.yaml", "n=1", "n=2", "--max-rounds", "1"}},
+		{command: "tune", args: []string{"s.yaml", "--launches", "8"}},
 		{command: "submit", args: []string{"s", "--set", "n=1", "--wait"}},
 		{command: "queue"},
 		{command: "queue", args: []string{"--server", urlOf(daemon)}},
@@ -117,7 +118,6 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "steps"},
 		{command: "alerts set", args: []string{alert, "confirmed", "--note", hostile}},
 		{command: "alerts check"},
-		{command: "alerts test", args: []string{hostile}},
 		{command: "alerts show", args: []string{alert}},
 		{command: "alerts"},
 		{command: "bisect", args: []string{"git.yaml", "main", "slow"}},

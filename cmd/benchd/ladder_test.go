@@ -186,7 +186,7 @@ func TestFaultsInTheLaddersKeysAreNamed(t *testing.T) {
 	d.with("BENCHD_CACHE_GB=lots").run(2, "cache").says(`BENCHD_CACHE_GB cannot be "lots"`)
 }
 
-func TestReadyMadeFilesAreScoredByABuildThatCanLoadThem(t *testing.T) {
+func TestReadyMadeFilesAreScoredByEachBuild(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t).withTools("")
 	d.shortModel("K2-F16.gguf")
@@ -194,6 +194,6 @@ func TestReadyMadeFilesAreScoredByABuildThatCanLoadThem(t *testing.T) {
 	d.write("s.yaml", bothBuilds(t)+"rounds: 1\nquality: {text: text.txt, context: 64, chunks: 4, reference: '{model}-F16.gguf'}\n"+
 		strings.Replace(quick, "{shape: tiny}", "K2-{quant}.gguf", 1)+"  quant: Q1_0\n")
 	d.run(1, "run", "s.yaml").says("old failed: this build does not know one of the model's tensor types")
-	d.expect("select metric, status, value > 0 from find('test=loss') order by 1", "kl_divergence,ok,true perplexity,ok,true")
+	d.expect("select metric, status, value > 0 from find('test=loss') order by 1, 2", "kl_divergence,failed, kl_divergence,ok,true perplexity,failed, perplexity,ok,true")
 	d.run(0, "plan", "s.yaml", "--set", "model=tiny").says("the reference is missing", "tiny-F16.gguf")
 }

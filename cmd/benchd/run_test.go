@@ -207,7 +207,7 @@ func TestBadUsageExitsWith2(t *testing.T) {
 	d.write("typo.yaml", quick+"  flash_atn: on\n")
 	for command, want := range map[string]string{
 		"runn":                                  "Did you mean",
-		"run":                                   "usage: benchd run SWEEP",
+		"run":                                   "needs a sweep file, or a model with -m",
 		"run nothing.yaml":                      "nothing.yaml: no such file",
 		"plan typo.yaml":                        `typo.yaml:6: unknown key "flash_atn"; did you mean "flash_attn"?`,
 		"run s.yaml --rounds 0":                 "from 1 to 1000",

@@ -42,7 +42,8 @@ func TestAServerThatBreaksIsAFailureAndLeavesNoProcess(t *testing.T) {
 		"exited with status 3": serve + "kill -9 $!; exit 3",
 		"hung or is too slow":  serve + "kill -STOP $!; wait",
 	} {
-		d.write("s.yaml", fmt.Sprintf(`{runner: server, rounds: 1, timeout: 8s, tests: [pp8+tg4], matrix: {requests: 100000}, command: [sh, -c, %q, "{port}"]}`, script))
+		timeout := map[bool]string{false: "4s", true: "2m"}[strings.HasPrefix(cause, "exited")]
+		d.write("s.yaml", fmt.Sprintf(`{runner: server, rounds: 1, timeout: %s, tests: [pp8+tg4], matrix: {requests: 5000}, command: [sh, -c, %q, "{port}"]}`, timeout, script))
 		if d.run(1, "run", "s.yaml").says("5 failed", cause); alive(strings.TrimSpace(d.read("pid"))) {
 			t.Errorf("%s: the server is still there", cause)
 		}
