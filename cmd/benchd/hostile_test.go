@@ -102,7 +102,7 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "plan", args: []string{"broken.yaml"}},
 		{command: "run", args: []string{"s.yaml", "--note", hostile}},
 		{command: "ab", args: []string{"s.yaml", "n=1", "n=2", "--max-rounds", "1"}},
-		{command: "tune", args: []string{"s.yaml", "--launches", "8"}},
+		{command: "tune", args: []string{"s.yaml", "--set", "n=1", "--launches", "12"}},
 		{command: "submit", args: []string{"s", "--set", "n=1", "--wait"}},
 		{command: "queue"},
 		{command: "queue", args: []string{"--server", urlOf(daemon)}},

@@ -221,9 +221,10 @@ func TestItKeepsToLimitsAndSaysWhatMattered(t *testing.T) {
 		s.Add(cell, Result{Status: []Status{5: Missed, 6: Missed, 7: Failed}[cell/2], Value: float64(3 - cell/2), Lower: true})
 		launches++
 	}
+	const sweepRounds = 5
 	winner, _ := s.Best()
 	effects, standings := s.Effects(winner, 1), s.Standings(winner, 1)
-	if got := fmt.Sprint(winner/2, effects[0].Behind, effects[0].Broken, len(effects[1].Ties)); got != "4 [0 1 2 3] [5 6 7] 1" || launches > 60 {
+	if got := fmt.Sprint(winner/2, effects[0].Behind, effects[0].Broken, len(effects[1].Ties)); got != "4 [0 1 2 3] [5 6 7] 1" || launches >= sweepRounds*len(space.Cells) {
 		t.Errorf("after %d launches it finds %s", launches, got)
 	}
 	if math.Abs(standings[0].Value+1) > 0.05 || standings[len(standings)-1].Status != Failed {

@@ -52,7 +52,7 @@ func routes() []route {
 	return []route{
 		{get, documentPath, nil, http.StatusOK, getDocument},
 		{get, "/receipts", []string{"selector", "since", "limit", "cursor"}, http.StatusOK, listReceipts},
-		{post, "/receipts", []string{"name", "tag", "sweep", "dry_run"}, http.StatusOK, uploads.take},
+		{post, "/receipts", []string{"name", "tag", "sweep", "dry_run", "retract_misread"}, http.StatusOK, uploads.take},
 		{get, "/receipts/{id}", nil, http.StatusOK, getReceipt},
 		{get, "/runs", []string{"sweep", "limit", "cursor"}, http.StatusOK, listRuns},
 		{get, "/runs/{id}", nil, http.StatusOK, getRun},
