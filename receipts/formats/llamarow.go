@@ -15,6 +15,9 @@ import (
 
 const llamaBench = "llama-bench"
 
+// ObservedListedGPUs holds all that a build listed, joined by "+", where a row ran on only those that it names.
+const ObservedListedGPUs = "gpus_listed"
+
 // unknownGPU stands in an export where an empty gpu_info would mean that there was none.
 const unknownGPU = "unknown"
 
@@ -311,7 +314,9 @@ func (r *result) readMachine(row llamaRow, log llamaLog) (fallback string) {
 	devices := row["devices"]
 	isPicked := len(gpus) > 0 && devices != "" && devices != "auto"
 	if r.revised = isPicked; isPicked && (len(gpus) > 1 || len(log.devices) > 1 || devices == "none") {
-		gpus, forGPUs = log.chosen(devices, backends, listed), false
+		if gpus, forGPUs = log.chosen(devices, backends, listed), false; len(listed) > 1 {
+			r.observe(ObservedListedGPUs, strings.Join(listed, "+"))
+		}
 	}
 	switch {
 	case isPicked && devices == "none":

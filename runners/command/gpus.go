@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/benchd-dev/benchd/receipts"
+	"github.com/benchd-dev/benchd/receipts/formats"
 	"github.com/benchd-dev/benchd/runners"
 	"github.com/benchd-dev/benchd/runners/gpuname"
 )
@@ -24,6 +25,10 @@ func checkGPUs(result *runners.Result, cell runners.Cell) {
 	names := strings.Split(printed["gpu"], "+")
 	if len(names) != seen {
 		names = slices.Repeat([]string{printed["gpu"]}, seen) // like ones are named once
+	}
+	if listed, ok := result.Observations[formats.ObservedListedGPUs].(string); ok {
+		names = strings.Split(listed, "+")
+		seen = len(names)
 	}
 	used := usedOf(names, printed["devices"])
 	if result.FoundGPU = len(cell.GPUs) == 0 && len(used) > 0; result.FoundGPU && len(used) < seen {
