@@ -46,13 +46,13 @@ func (c *Checker) Plan(ctx context.Context, base, candidate runners.Cell, dir st
 	for i, cell := range []runners.Cell{base, candidate} {
 		for _, test := range []string{"check:prompt", "check:token"} {
 			logits := filepath.Join(dir, strconv.Itoa(len(checks))+".logits")
-			checks = append(checks, runners.Check{Launch: c.launch(ctx, cell, test, logits, filepath.Join(dir, "0.logits")), OfCandidate: i == 1})
+			checks = append(checks, runners.Check{Launch: c.launch(cell, test, logits, filepath.Join(dir, "0.logits")), OfCandidate: i == 1})
 		}
 	}
 	return checks
 }
 
-func (c *Checker) launch(ctx context.Context, cell runners.Cell, test, logits, reference string) runners.Launch {
+func (c *Checker) launch(cell runners.Cell, test, logits, reference string) runners.Launch {
 	row := runners.Row{Metric: receipts.KLDivergence, Better: receipts.Lower, Conditions: receipts.Conditions{"test": test}}
 	launch := runners.Launch{Once: "checking the output", Rows: []runners.Row{row}, Conditions: runners.ConditionsOf(cell.Settings)}
 	launch.Read = func(outcome process.Outcome) ([]runners.Result, []runners.Launch) {
