@@ -39,7 +39,7 @@ const brokenBase = 1
 type Checker struct{ usages llama.Usages }
 
 // Plan returns the four launches, the reference first.
-func (c *Checker) Plan(ctx context.Context, base, candidate runners.Cell, dir string) (checks []runners.Check) {
+func (c *Checker) Plan(_ context.Context, base, candidate runners.Cell, dir string) (checks []runners.Check) {
 	if c.usages == nil {
 		c.usages = llama.Usages{}
 	}
