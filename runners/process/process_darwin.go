@@ -7,3 +7,6 @@ func inGroup(id int) *syscall.SysProcAttr {
 }
 
 func peakResident(usage *syscall.Rusage) int64 { return usage.Maxrss }
+
+// ShareOneCPU does nothing, since macOS lets no program choose.
+func ShareOneCPU(...Child) {}

@@ -1,10 +1,15 @@
 package process
 
 import (
+	"bytes"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 func inGroup(id int) *syscall.SysProcAttr {
@@ -22,4 +27,31 @@ func peakResident(usage *syscall.Rusage) int64 {
 		return 0
 	}
 	return usage.Maxrss * 1024
+}
+
+// ShareOneCPU moves every thread of the children to the CPU that the caller is on. Where that is not allowed, they stay.
+func ShareOneCPU(children ...Child) {
+	// The fields of stat that follow the program's name begin with the third.
+	field := func(file string, number int) int {
+		stat, _ := os.ReadFile(file) // its process may have ended
+		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > number-3 {
+			value, _ := strconv.Atoi(fields[number-3])
+			return value
+		}
+		return -1
+	}
+	const group, processor = 5, 39
+	var only unix.CPUSet
+	only.Set(max(0, field("/proc/thread-self/stat", processor)))
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, folder := range processes {
+		if id := field(folder+"/stat", group); id > 0 && slices.Contains(children, Child{id}) {
+			threads, _ := os.ReadDir(folder + "/task")
+			for _, thread := range threads {
+				if id, err := strconv.Atoi(thread.Name()); err == nil {
+					_ = unix.SchedSetaffinity(id, &only)
+				}
+			}
+		}
+	}
 }

@@ -10,9 +10,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/samber/lo"
@@ -128,9 +130,11 @@ func (c *client) build(ctx context.Context) receipts.Conditions {
 type reply struct {
 	// due is when it was to be sent. first and last are when the first and the last token came.
 	due, first, last, ended time.Time
-	promptTokens, tokens    int
-	cachedTokens            int
-	err                     error
+	// delay is how long after it was due the client had sent it.
+	delay                time.Duration
+	promptTokens, tokens int
+	cachedTokens         int
+	err                  error
 }
 
 var errCut = errors.New("the stream ended before the reply did")
@@ -181,7 +185,11 @@ func (c *client) complete(ctx context.Context, body []byte, due time.Time) (r re
 	if c.api == "chat" {
 		path = "/chat/completions"
 	}
-	stream, err := c.send(ctx, path, body)
+	var written atomic.Int64
+	stream, err := c.send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		WroteRequest: func(httptrace.WroteRequestInfo) { written.Store(int64(time.Since(due))) },
+	}), path, body)
+	r.delay = time.Duration(written.Load())
 	if r.err = err; err != nil {
 		return r
 	}

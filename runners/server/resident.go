@@ -25,10 +25,11 @@ import (
 
 const (
 	// piece is how many tokens of a tg test one request generates, in the middle of the test's stretch.
-	piece = 16
+	// The shorter it is, the less the machine changes within a pair.
+	piece = 2
 	// A test gets requests for timeOfATest in each round, within these bounds.
-	timeOfATest                 = 2 * time.Second
-	fewestOfASide, mostInARound = 3, 80
+	timeOfATest                 = 1500 * time.Millisecond
+	fewestOfASide, mostInARound = 3, 400
 )
 
 // NewResident returns what measures llama-bench's tests with the llama-server beside each build.
@@ -97,7 +98,13 @@ func (resident) Round(launches [2]runners.Launch, first int, random *rand.Rand) 
 			child.Pause()
 			settle()
 			<-sides[1-i].loaded
-			measuring.Do(func() { alternate(ctx, sides, testsOf(launch), random) })
+			measuring.Do(func() {
+				// Each would stay on a core of its own, and cores differ in speed for seconds at a time.
+				if launches[0].Conditions["n_threads"] == "1" && launches[1].Conditions["n_threads"] == "1" {
+					process.ShareOneCPU(sides[0].child, sides[1].child)
+				}
+				alternate(ctx, sides, testsOf(launch), random)
+			})
 			if child.Resume(); s.fault != nil {
 				awaitExit(ctx, true)
 			}
@@ -117,7 +124,7 @@ func (resident) Round(launches [2]runners.Launch, first int, random *rand.Rand) 
 	return round
 }
 
-// alternate has a coin pick the side of each request, and keeps the other side's process
+// alternate sends pairs of requests, each in random order, and keeps the other side's process
 // stopped meanwhile, so that no thread of it spins. A side that fails leaves the rest to the other.
 func alternate(ctx context.Context, sides [2]*side, tests []formats.LlamaBenchTest, random *rand.Rand) {
 	for _, test := range tests {
@@ -133,24 +140,28 @@ func alternate(ctx context.Context, sides [2]*side, tests []formats.LlamaBenchTe
 		for _, i := range random.Perm(2) {
 			rate(sides[i])
 		}
-		var contrasts stats.Contrasts
-		isEnough := func(s *side) bool { return s.fault != nil || len(s.samples[name]) >= fewestOfASide }
-		for began := time.Now(); !isEnough(sides[0]) || !isEnough(sides[1]) || sent < mostInARound && time.Since(began) < timeOfATest && sides[0].fault == nil && sides[1].fault == nil; {
-			i := random.IntN(2)
-			if value := rate(sides[i]); sides[i].fault == nil {
-				sides[i].samples[name] = append(sides[i].samples[name], value)
-				contrasts.Add(i == 1, math.Log(value))
+		var changes []float64
+		works := func() bool { return sides[0].fault == nil && sides[1].fault == nil }
+		for began, pairs := time.Now(), 0; pairs < fewestOfASide || works() && sent < mostInARound && time.Since(began) < timeOfATest; pairs++ {
+			var values [2]float64
+			for _, i := range random.Perm(2) {
+				if values[i] = rate(sides[i]); sides[i].fault == nil {
+					sides[i].samples[name] = append(sides[i].samples[name], values[i])
+				}
+			}
+			if works() {
+				changes = append(changes, math.Log(values[1]/values[0]))
 			}
 		}
-		setValues(sides, name, contrasts.Centre())
+		if !works() {
+			changes = []float64{0}
+		}
+		setValues(sides, name, stats.Centre(changes))
 	}
 }
 
 // setValues puts the sides around their common level, so that their ratio is the change that the requests showed.
 func setValues(sides [2]*side, test string, change float64) {
-	if sides[0].fault != nil || sides[1].fault != nil {
-		change = 0
-	}
 	var levels []float64
 	for i, s := range sides {
 		for _, value := range lo.Ternary(s.fault == nil, s.samples[test], nil) {

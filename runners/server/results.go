@@ -131,13 +131,14 @@ func (m measurement) result(metric string) (r runners.Result) {
 		}
 	}
 	prompt, lag := float64(prompts)/float64(len(m.replies)), percentile(append(m.lags, 0), 0.99)
+	lag = max(lag, percentile(lo.Map(m.replies, func(one reply, _ int) float64 { return milliseconds(one.delay) }), 0.99))
 	r.From, r.Observations = m.began, map[string]any{"api": m.api, "prompt_tokens": prompt, "output_tokens": r.Tokens, "client_lag_p99_ms": math.Round(lag*100) / 100}
 	warn := func(holds bool, warning string) {
 		if holds {
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
-	warn(lag > mostLagMS, "the client was the limit: it saw events late, so the times are too long; give it a core of its own, or another host")
+	warn(lag > mostLagMS, "the client was the limit: it sent requests or saw events late, so the times are too long; give it a core of its own, or another host")
 	warn(math.Abs(prompt-float64(m.prompt)) > max(2, 0.03*float64(m.prompt)), "the prompts could not be given the length asked for; prompt_tokens has theirs")
 	warn(r.Tokens < m.reply*len(m.replies), "some replies were shorter than asked for, which lightens the load")
 	warn(strings.Contains(metric, "p99") && len(r.Samples) < 100, `a p99 of fewer than 100 requests is about their slowest; raise "requests"`)
