@@ -24,7 +24,7 @@ const RiverSchema = "benchd_private"
 // InGo returns the migrations that SQL files cannot express. To release a change
 // of the functions, add a reload, and make the one before it an empty migration.
 func InGo(pool *pgxpool.Pool) []*goose.Migration {
-	return []*goose.Migration{riverUpTo(8, 8, pool), reloadFunctions(14)}
+	return []*goose.Migration{riverUpTo(8, 8, pool), reloadFunctions(15)}
 }
 
 // riverUpTo names River's version, so that a newer River changes the schema only

@@ -1,7 +1,8 @@
 -- The whole report.
 
-create or replace function benchd.delta(base text, candidate text, within text default '', ignore text[] default '{}',
-    margin double precision default null, until timestamptz default null)
+-- If "most" is given, only so many rows are described: the checks, the failed, the slower, the faster, and then
+-- the others. The rest have their figures, their verdict and their launches' warnings, but no conditions.
+create function benchd_private.report(base text, candidate text, within text, ignore text[], margin double precision, until timestamptz, most integer)
 returns setof benchd.comparison language plpgsql stable
 set jit = off set work_mem = '64MB' set enable_memoize = off set random_page_cost = 1.1 as $$
 declare
@@ -19,7 +20,7 @@ begin
     if benchd_private.terms(base) = '{}' or benchd_private.terms(candidate) = '{}' then
         raise invalid_parameter_value using message = 'a side is empty; name both, as in: quant=Q8_0 quant=Q4_K_M';
     end if;
-    sides := benchd_private.sides(base_terms, candidate_terms, free, until);
+    sides := benchd_private.sides(base_terms, candidate_terms, free, until, most is not null);
     if unknown is not null then
         raise invalid_parameter_value using message = format('there is no condition "%s" to ignore; the nearest keys are: %s',
             unknown, benchd_private.nearest_words(unknown, array(select key::text from benchd_private.condition_keys)));
@@ -33,7 +34,10 @@ begin
     end if;
     return query
     with paired as materialized (
-        select pair, differs, left_out,
+        -- Points from a summary lack their launches, which only the plainest of pairs can be judged without.
+        select case when most is null or ((pair).base).positive and ((pair).candidate).positive and not (((pair).base).warned or ((pair).candidate).warned)
+                                         and cardinality((pair).base_points) + cardinality((pair).candidate_points) = 2
+                    then pair else benchd_private.pair_in_full(pair) end as pair, differs, left_out,
                coalesce(((pair).base).run_id = ((pair).candidate).run_id and ((pair).base).ab_position = ((pair).candidate).ab_position, false) as of_ab
         from benchd_private.with_omissions(array(
             select row(p, case when (p.base).series is null or (p.candidate).series is null then '{}'
@@ -51,7 +55,7 @@ begin
             select row(row_number, ((pair).base).series, ((pair).candidate).series, ((pair).base).at, ((pair).candidate).at)::benchd_private.span
             from in_rounds where comparable and (estimate).df is null), until) history
     ), estimated as materialized (
-        select pair, differs, left_out, by_ab, case
+        select row_number, pair, differs, left_out, by_ab, case
             when (estimate).df is not null then estimate
             when comparable then benchd_private.unpaired_estimate(pair, history)
             when differs = '{}' and not by_ab and ((pair).base).n_ok > 0 and ((pair).candidate).n_ok > 0 then benchd_private.count_estimate(pair)
@@ -63,20 +67,41 @@ begin
         -- Each interval gets an equal share of the report's 5%.
         select df, benchd_private.t_critical(df, 0.05 / tested) as t
         from (select distinct (estimate).df from estimated where (estimate).df is not null) degrees, report
+    ), bounded as not materialized (
+        select estimated.*, t * (estimate).standard_error as half_width from estimated left join critical on critical.df = (estimate).df
+    ), judged as materialized (
+        select row_number, w.id, w.test, case when by_ab then benchd_private.with_ab_verdict(bare, (pair).base, margin, tested) else bare end as bare
+        from report, bounded join benchd_private.workloads w on w.id = coalesce(((pair).base).workload_id, ((pair).candidate).workload_id),
+             benchd_private.judged(w.metric, w.better, (pair).base, (pair).candidate, differs, left_out, estimate, half_width, coalesce(margin, 2)) bare
+        where most is not null
+    ), chosen as materialized (
+        select row_number from judged
+        order by test like 'check:%' is not true, array_position('{failed,slower,faster}', (bare).verdict), id, row_number limit most
     ), described as materialized (
-        select pair, by_ab, benchd_private.describe(subject, (pair).base, (pair).candidate, differs, left_out, estimate,
-                                                    t * (estimate).standard_error, coalesce(margin, 2)) as shown
-        from estimated left join critical on critical.df = (estimate).df, benchd_private.subject(pair, (estimate).run_ids, free) subject
+        select pair, by_ab, benchd_private.describe(benchd_private.judged(
+            subject.metric, subject.better, (pair).base, (pair).candidate, differs, left_out, estimate, half_width, coalesce(margin, 2)), subject) as shown
+        from (select case when most is null then pair else benchd_private.pair_in_full(pair) end as pair, by_ab, differs, left_out, estimate, half_width
+              from bounded where most is null or row_number in (select * from chosen) offset 0) wanted,
+             benchd_private.subject(pair, (estimate).run_ids, free) subject
     ), settled as materialized (
         select benchd_private.with_question_warnings(
             case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored,
             array(select distinct unnest(p.run_id || p.unread_runs) from unnest(sides.candidates) p)) as shown
         from described, report
     )
-    select (shown).* from settled
-    order by ((shown).conditions - '{test,model_hash,model_size,build_hash}'::text[])::text collate "C",
-             substring((shown).test from '^[^0-9]*') collate "C", length((shown).test), (shown).test collate "C",
-             (shown).metric, (shown).base_only::text collate "C", (shown).candidate_only::text collate "C";
+    select (bare).* from judged where row_number not in (select * from chosen)
+    union all (
+        select (shown).* from settled
+        order by ((shown).conditions - '{test,model_hash,model_size,build_hash}'::text[])::text collate "C",
+                 substring((shown).test from '^[^0-9]*') collate "C", length((shown).test), (shown).test collate "C",
+                 (shown).metric, (shown).base_only::text collate "C", (shown).candidate_only::text collate "C");
+end $$;
+
+create or replace function benchd.delta(base text, candidate text, within text default '', ignore text[] default '{}',
+    margin double precision default null, until timestamptz default null)
+returns setof benchd.comparison language plpgsql stable set work_mem = '64MB' as $$
+begin
+    return query select * from benchd_private.report(base, candidate, within, ignore, margin, until, null);
 end $$;
 
 comment on function benchd.delta is

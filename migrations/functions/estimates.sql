@@ -96,21 +96,33 @@ create type benchd_private.history as (
 
 create function benchd_private.histories(spans benchd_private.span[], until timestamptz) returns setof benchd_private.history
 language plpgsql stable as $$
+declare
+    wanted constant uuid[] := array(select distinct unnest(array[base, candidate]) from unnest(spans));
+    results text;
+    rest text := 'true';
 begin
     if spans = '{}' then
         return;
     end if;
+    if benchd_private.is_worth_summaries(format('r.workload_id = any(%L::integer[])',
+        array(select id from benchd_private.workloads where series in (select unnest(wanted)))))
+    then
+        select * into results, rest from benchd_private.summarised(until);
+    end if;
     return query execute format($query$
     with past as materialized (
-        select g.series, array_agg(row(ln(g.median), coalesce(g.at, run.started_at), g.n_ok, run.id, g.context_id)::benchd_private.level) as levels
+        select series, array_agg(row(ln(median), at, n_ok, run_id, context_id)::benchd_private.level) as levels
         from (
-            select w.series, r.run_id, r.context_id, percentile_cont(0.5) within group (order by r.value) as median,
-                   count(*) as n_ok, max(r.measured_at) as at
-            from benchd_private.workloads w join benchd_private.receipts r on r.workload_id = w.id
-            where w.series = any($2) and %s
-            group by 1, 2, 3
-        ) g join benchd_private.runs run on run.id = g.run_id and run.kind <> 'ab'
-        group by g.series
+            select g.series, g.run_id, g.context_id, g.median, g.n_ok, coalesce(g.at, run.started_at) as at from (
+                select w.series, r.run_id, r.context_id, percentile_cont(0.5) within group (order by r.value) as median,
+                       count(*) as n_ok, max(r.measured_at) as at
+                from benchd_private.workloads w join benchd_private.receipts r on r.workload_id = w.id
+                where w.series = any($2) and %s and %s
+                group by 1, 2, 3
+            ) g join benchd_private.runs run on run.id = g.run_id and run.kind <> 'ab'
+            %s
+        ) levels
+        group by series
     )
     select span.row_number, noise.*
     from unnest($1) span left join past b on b.series = span.base left join past c on c.series = nullif(span.candidate, span.base)
@@ -127,8 +139,10 @@ begin
                              and h.to_time > least(span.base_at, span.candidate_at)
                              or h.from_time = h.to_time) as flags (under_test)
     ) noise
-    $query$, benchd_private.counting('r.status = ''ok'' and r.value > 0', until))
-    using spans, array(select distinct unnest(array[base, candidate]) from unnest(spans));
+    $query$, benchd_private.counting('r.status = ''ok'' and r.value > 0', until), rest,
+        'union all select w.series, run_id, context_id, median, n_ok, at from ' || results
+            || ' join benchd_private.workloads w on w.id = r.workload_id where w.series = any($2)')
+    using spans, wanted;
 end $$;
 
 -- Up to "most" runs under the very conditions of the chosen point, nearest to it in time.

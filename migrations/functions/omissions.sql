@@ -24,8 +24,10 @@ returns setof benchd_private.match language sql stable as $$
         from unnest(matches) m
     ), unanswered as materialized (
         select (array_agg(match))[1] as match, (array_agg(newest))[1] as newest, bool_or(is_alike) as had_partner
-        from listed where (newest).n_ok > 0 group by (newest).series
-        having not bool_or(is_alike and ((answer).run_id = (newest).run_id or (answer).at >= (newest).at))
+        from listed where (newest).n_ok > 0 and (newest).series not in (
+            select (newest).series from listed
+            where (newest).n_ok > 0 and is_alike and ((answer).run_id = (newest).run_id or (answer).at >= (newest).at))
+        group by (newest).series
     ), witnesses as materialized (
         select distinct benchd_private.launch_of(base, free) as launch, (base).run_id, (base).run_id = (candidate).run_id as in_one_run
         from listed
@@ -35,8 +37,8 @@ returns setof benchd_private.match language sql stable as $$
     ), uneven as materialized (
         -- The base has these in one run, and the candidate's newest results for them are in several.
         select match, newest, answer, benchd_private.launch_of(answer, free) as launch from listed
-        where is_alike and (answer).run_kind = 'run' and (newest).n_ok > 0 and (answer).n_ok > 0 and (newest).run_id in (
-            select (newest).run_id from listed where is_alike group by 1 having min((answer).run_id) < max((answer).run_id))
+        where is_alike and (answer).run_kind = 'run' and (newest).n_ok > 0 and (answer).n_ok > 0 and (newest).run_id = any(array(
+            select (newest).run_id from listed where is_alike group by 1 having min((answer).run_id) < max((answer).run_id)))
     ), due as (
         select match, newest from unanswered u join witnesses w on w.launch = benchd_private.launch_of(newest, free)
         where case when had_partner then in_one_run and w.run_id = (newest).run_id

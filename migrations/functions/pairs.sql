@@ -9,6 +9,18 @@ create type benchd_private.pair as (
     candidate_points benchd_private.point[]
 );
 
+create function benchd_private.pair_in_full(pair benchd_private.pair) returns benchd_private.pair
+language plpgsql stable as $$
+begin
+    if (pair.base).ids is null or (pair.candidate).ids is null then
+        pair.base := benchd_private.in_full(pair.base);
+        pair.candidate := benchd_private.in_full(pair.candidate);
+        select array_agg(benchd_private.in_full(p)) into pair.base_points from unnest(pair.base_points) p;
+        select array_agg(benchd_private.in_full(p)) into pair.candidate_points from unnest(pair.candidate_points) p;
+    end if;
+    return pair;
+end $$;
+
 -- What is left of a GPU's name without the words on which backends disagree, as in package gpuname.
 create function benchd_private.gpu_model(name text) returns text language sql immutable as $$
     select regexp_replace(lower(name), '\([^()]*\)|\m(amd|ati|nvidia|intel|apple|graphics|series|gpu)\M|[^a-z0-9]', '', 'g')
@@ -176,8 +188,10 @@ returns setof benchd_private.pair language sql stable as $$
         select pair, distance in (min(distance) over (partition by base_arm), min(distance) over (partition by candidate_arm)) as kept
         from tried, lateral (
             select count(*) from benchd_private.conditions_of((pair).base) b, benchd_private.conditions_of((pair).candidate) c, unnest(loose) key
-            where loose <> '{}' and b -> key is distinct from c -> key) as distances (distance)
-        where (pair).exact
+            where b -> key is distinct from c -> key) as distances (distance)
+        where (pair).exact and loose <> '{}'
+        union all
+        select pair, true from tried where (pair).exact and loose = '{}'
     ), lonely as (
         select * from arms where arm in (
             select arm from arms except select unnest(array[base_arm, candidate_arm]) from tried where (pair).exact)

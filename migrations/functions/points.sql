@@ -20,7 +20,8 @@ create type benchd_private.point as (
     -- The median of the ok values.
     value        double precision,
     positive     boolean,
-    -- The ok receipts, or the others if there are none; sorted.
+    -- The ok receipts, or the others if there are none; sorted. A point from a
+    -- summary lacks these, its rounds, readings, memory and forms: see in_full().
     ids          text[] collate "C",
     -- The round and the value of each ok receipt.
     rounds       integer[],
@@ -100,9 +101,10 @@ create function benchd_private.measured_nothing() returns text language sql immu
 $$;
 
 -- Of a series that has an outline, only the newest run is kept.
-create function benchd_private.points(predicate text, free text[], outlines benchd_private.outline[] default '{}')
+-- results, if given, is a table of summarised() with its filter, whose points are added.
+create function benchd_private.points(predicate text, free text[], outlines benchd_private.outline[] default '{}', results text default null)
 returns benchd_private.point[]
-language plpgsql stable as $$
+language plpgsql stable set enable_mergejoin = off as $$
 declare
     points benchd_private.point[];
 begin
@@ -134,8 +136,9 @@ begin
             ) r
             group by r.workload_id, r.run_id, r.context_id
             window in_run as (partition by r.workload_id, r.run_id)
+            %3$s
         ), workloads as materialized (
-            select id, series, md5(metric || better || (significant - $1)::text)::uuid as key
+            select id, series, case when significant ?| $1 then md5(metric || better || (significant - $1)::text)::uuid else pairing_key end as key
             from benchd_private.workloads where id in (select workload_id from grouped)
         ), contexts as materialized (
             select id, md5((conditions - $1)::text)::uuid as key
@@ -163,33 +166,62 @@ begin
             and not (v.comparison ->> 'verdict' = 'failed' and exists (
                 select from benchd_private.receipts r join benchd_private.standing_retractions x on x.receipt_id = r.id where r.run_id = g.run_id))
         where (g.n_ok > 0 or not g.run_has_ok) and (g.run_id = outline.run_ids[1]) is not false
-    $query$, benchd_private.measured_nothing(), predicate) using free, outlines into points;
+    $query$, benchd_private.measured_nothing(), predicate, $brief$
+        union all
+        select workload_id, context_id, run_id, at, n_ok, 0, 0, true, median, median, null, null, null, null,
+               coalesce(workload_id = any(warned_ids), false), null, false, null
+        from $brief$ || results) using free, outlines into points;
     return coalesce(points, '{}');
+end $$;
+
+-- Gives a point from a summary what it lacks.
+create function benchd_private.in_full(p benchd_private.point) returns benchd_private.point
+language plpgsql stable as $$
+begin
+    if p.series is not null and p.ids is null then
+        select array_agg(id), array_agg(round), array_agg(value), max(peak_mem_gb), array_agg(form_id)
+        into p.ids, p.rounds, p.readings, p.peak_mem_gb, p.form_ids
+        from (select * from (
+            select id, round, value, peak_mem_gb, form_id from benchd_private.receipts
+            where workload_id = p.workload_id and run_id = p.run_id and context_id = p.context_id and (measured_at <= p.at or p.at = 'epoch')
+            order by measured_at desc nulls last limit p.n_ok) own order by id) sorted;
+    end if;
+    return p;
 end $$;
 
 -- The outlines of two sides that share no receipt, from one pass. Most rows need
 -- only the newest run, and listing the others costs a tenth of reading them.
-create function benchd_private.outlines(of_base text, of_candidate text, until timestamptz,
+-- results and rest are those of summarised(), or null and true.
+create function benchd_private.outlines(of_base text, of_candidate text, until timestamptz, results text, rest text,
     out bases benchd_private.outline[], out candidates benchd_private.outline[])
 language plpgsql stable set enable_sort = off as $$
+declare
+    of_either constant text := format('(%s) or (%s)', of_base, of_candidate);
 begin
     execute format($query$
         select array_agg(outline) filter (where is_base), array_agg(outline) filter (where not is_base) from (
             select is_base, row(series, array_agg(run_id), (array_agg(at))[2])::benchd_private.outline as outline from (
                 select is_base, w.series, run_id, at from (
-                    select (%s) is true as is_base, r.workload_id, r.run_id, max(coalesce(r.measured_at, 'infinity')) as at
-                    from benchd_private.receipts r where %s group by 1, 2, 3
+                    select (%1$s) is true as is_base, r.workload_id, r.run_id, max(coalesce(r.measured_at, 'infinity')) as at
+                    from benchd_private.receipts r where %2$s and %3$s group by 1, 2, 3
+                    %4$s
                 ) in_runs join benchd_private.workloads w on w.id = workload_id
                 order by at desc, run_id desc
             ) newest_first group by is_base, series
         ) outlines
-    $query$, of_base, benchd_private.counting(format('(%s) or (%s)', of_base, of_candidate), until)) into bases, candidates;
+    $query$, of_base, benchd_private.counting(of_either, until), rest,
+        'union all select (' || of_base || ') is true, workload_id, run_id, max(at) from ' || results || ' where ' || of_either || ' group by 1, 2, 3')
+    into bases, candidates;
 end $$;
 
-create function benchd_private.newest_points(predicate text, free text[], outlines benchd_private.outline[])
+create function benchd_private.newest_runs(outlines benchd_private.outline[]) returns integer[] language sql immutable as $$
+    select array(select distinct run_ids[1] from unnest(outlines))
+$$;
+
+create function benchd_private.newest_points(predicate text, until timestamptz, free text[], outlines benchd_private.outline[], results text, rest text)
 returns benchd_private.point[] language sql stable as $$
-    select benchd_private.points(
-        format('%s and r.run_id = any(%L::integer[])', predicate, array(select distinct run_ids[1] from unnest(outlines))), free, outlines)
+    select benchd_private.points(format('%s and %s', benchd_private.counting(newest, until), rest), free, outlines, results || ' where ' || newest)
+    from format('(%s) and r.run_id = any(%L::integer[])', predicate, benchd_private.newest_runs(outlines)) newest
 $$;
 
 -- Reads the earlier runs of those series among the points that have one of the workload keys.
@@ -236,6 +268,7 @@ end $$;
 create function benchd_private.printed_of(p benchd_private.point) returns text[]
 language plpgsql stable as $$
 begin
+    p := benchd_private.in_full(p);
     return array(select distinct jsonb_array_elements_text(fixed -> 'printed') from benchd_private.forms
                  where id = any(p.form_ids) and jsonb_typeof(fixed -> 'printed') = 'array');
 end $$;
@@ -298,7 +331,8 @@ end $$;
 
 -- Each side's points. Receipts that both selectors match go to the narrower
 -- one, so that quant=Q8_0 against quant=* compares all the others with Q8_0.
-create function benchd_private.sides(base benchd_private.term[], candidate benchd_private.term[], free text[], until timestamptz,
+-- in_brief allows points from summaries, for a caller that needs few of them in full.
+create function benchd_private.sides(base benchd_private.term[], candidate benchd_private.term[], free text[], until timestamptz, in_brief boolean,
     out bases benchd_private.point[], out candidates benchd_private.point[], out in_base text, out in_candidate text)
 language plpgsql stable as $$
 declare
@@ -307,6 +341,8 @@ declare
     overlap constant boolean := benchd_private.matches_any(base || candidate, resolve => true);
     candidate_has_more boolean;
     outlines record;
+    results text;
+    rest text := 'true';
     any_blind boolean;
     unsettled uuid[];
 begin
@@ -321,9 +357,19 @@ begin
     end if;
     in_base := benchd_private.counting(of_base, until);
     in_candidate := benchd_private.counting(of_candidate, until);
-    outlines := benchd_private.outlines(of_base, of_candidate, until);
-    bases := benchd_private.newest_points(in_base, free, outlines.bases);
-    candidates := benchd_private.newest_points(in_candidate, free, outlines.candidates);
+    if not exists (select from unnest(base || candidate) t, benchd_private.location(t.key) l where l.source = 'receipts')
+        and benchd_private.is_worth_summaries(of_candidate)
+    then
+        select * into results, rest from benchd_private.summarised(until);
+    end if;
+    outlines := benchd_private.outlines(of_base, of_candidate, until, results, rest);
+    -- Sides in one run are paired by their rounds, which no summary has.
+    if not in_brief or benchd_private.newest_runs(outlines.bases) && benchd_private.newest_runs(outlines.candidates) then
+        results := null;
+        rest := 'true';
+    end if;
+    bases := benchd_private.newest_points(of_base, until, free, outlines.bases, results, rest);
+    candidates := benchd_private.newest_points(of_candidate, until, free, outlines.candidates, results, rest);
     if bases = '{}' or candidates = '{}' then
         perform benchd_private.require_match(base), benchd_private.require_match(candidate);
         raise no_data_found using message = case

@@ -96,18 +96,59 @@ language sql stable as $$
     ) apart
 $$;
 
-create function benchd_private.describe(subject record, base benchd_private.point, candidate benchd_private.point, differs text[],
+-- A row's figures and verdict.
+create function benchd_private.judged(metric text, better text, base benchd_private.point, candidate benchd_private.point, differs text[],
     left_out boolean, estimate benchd_private.estimate, half_width double precision, margin double precision)
 returns benchd.comparison language plpgsql stable as $$
 declare
     shown benchd.comparison;
     has_ratio constant boolean := base.positive and candidate.positive;
 begin
+    shown.metric := metric;
+    shown.better := better;
+    shown.base := estimate.base;
+    shown.candidate := estimate.candidate;
+    shown.n_base := estimate.n_base;
+    shown.n_candidate := estimate.n_candidate;
+    shown.method := estimate.method;
+    shown.margin_pct := margin;
+    shown.differs := differs;
+    shown.delta := shown.candidate - shown.base;
+    shown.delta_pct := 100 * shown.delta / nullif(abs(shown.base), 0);
+    if half_width is not null and has_ratio then
+        -- The interval lies around the mean, and reaches at least to the medians' ratio.
+        -- With one degree of freedom and many rows, exp() could overflow.
+        shown.ci_low_pct := least(shown.delta_pct, 100 * (exp(estimate.mean - least(half_width, 100)) - 1));
+        shown.ci_high_pct := greatest(shown.delta_pct, 100 * (exp(estimate.mean + least(half_width, 100)) - 1));
+    end if;
+    shown.warnings := benchd_private.pair_warnings(base, candidate, shown.method);
+    if benchd_private.guess_warning(shown.metric) = any(shown.warnings) then
+        if benchd_private.is_cost(shown.metric) then
+            shown.better := 'lower';
+            shown.warnings := array_remove(shown.warnings, benchd_private.guess_warning(shown.metric));
+        end if;
+    end if;
+    shown.verdict := case
+        when left_out then 'failed'
+        when coalesce(base.n_ok, 0) = 0 or candidate.series is null then 'unmatched'
+        when benchd_private.has_failed(base, candidate) then 'failed'
+        when base.value > 0 and candidate.value <= 0 and shown.better = 'higher' then 'failed'
+        when differs <> '{}' then 'confounded'
+        when half_width is null then 'unreplicated'
+        when has_ratio then benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better)
+        else benchd_private.judge(shown.delta, least(shown.delta, estimate.mean - half_width), greatest(shown.delta, estimate.mean + half_width),
+                                  margin / 100 * abs(shown.base), shown.better) end;
+
+    shown.peak_mem_delta_gb := candidate.peak_mem_gb - base.peak_mem_gb;
+    return shown;
+end $$;
+
+create function benchd_private.describe(shown benchd.comparison, subject record) returns benchd.comparison
+language plpgsql stable as $$
+begin
     shown.conditions := subject.conditions;
     shown.base_only := subject.base_only;
     shown.candidate_only := subject.candidate_only;
-    shown.metric := subject.metric;
-    shown.better := subject.better;
     shown.base_run := subject.base_run;
     shown.candidate_run := subject.candidate_run;
     shown.runs_left_out := subject.runs_left_out;
@@ -135,40 +176,6 @@ begin
     shown.n_prompt := benchd_private.tokens(shown.test, 'pp');
     shown.n_gen := benchd_private.tokens(shown.test, 'tg');
     shown.n_depth := benchd_private.tokens(shown.test, '@d');
-
-    shown.base := estimate.base;
-    shown.candidate := estimate.candidate;
-    shown.n_base := estimate.n_base;
-    shown.n_candidate := estimate.n_candidate;
-    shown.method := estimate.method;
-    shown.margin_pct := margin;
-    shown.differs := differs;
-    shown.delta := shown.candidate - shown.base;
-    shown.delta_pct := 100 * shown.delta / nullif(abs(shown.base), 0);
-    if half_width is not null and has_ratio then
-        -- The interval lies around the mean, and reaches at least to the medians' ratio.
-        -- With one degree of freedom and many rows, exp() could overflow.
-        shown.ci_low_pct := least(shown.delta_pct, 100 * (exp(estimate.mean - least(half_width, 100)) - 1));
-        shown.ci_high_pct := greatest(shown.delta_pct, 100 * (exp(estimate.mean + least(half_width, 100)) - 1));
-    end if;
-    shown.warnings := benchd_private.pair_warnings(base, candidate, shown);
-    if benchd_private.guess_warning(shown.metric) = any(shown.warnings) then
-        if benchd_private.is_cost(shown.metric) then
-            shown.better := 'lower';
-            shown.warnings := array_remove(shown.warnings, benchd_private.guess_warning(shown.metric));
-        end if;
-    end if;
-    shown.verdict := case
-        when left_out then 'failed'
-        when coalesce(base.n_ok, 0) = 0 or candidate.series is null then 'unmatched'
-        when benchd_private.has_failed(base, candidate) then 'failed'
-        when base.value > 0 and candidate.value <= 0 and shown.better = 'higher' then 'failed'
-        when differs <> '{}' then 'confounded'
-        when half_width is null then 'unreplicated'
-        when has_ratio then benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, margin, shown.better)
-        else benchd_private.judge(shown.delta, least(shown.delta, estimate.mean - half_width), greatest(shown.delta, estimate.mean + half_width),
-                                  margin / 100 * abs(shown.base), shown.better) end;
-
-    shown.peak_mem_delta_gb := candidate.peak_mem_gb - base.peak_mem_gb;
+    shown.warnings := shown.warnings || benchd_private.build_warnings(shown);
     return shown;
 end $$;

@@ -11,7 +11,7 @@ language sql stable as $$
                 else '{}' end
 $$;
 
-create function benchd_private.pair_warnings(base benchd_private.point, candidate benchd_private.point, shown benchd.comparison)
+create function benchd_private.pair_warnings(base benchd_private.point, candidate benchd_private.point, method text)
 returns text[] language plpgsql stable as $$
 declare
     warnings text[] := benchd_private.side_warnings(base, 'base') || benchd_private.side_warnings(candidate, 'candidate');
@@ -19,9 +19,21 @@ begin
     if base.n_ok > 0 and candidate.n_ok > 0 and not (base.positive and candidate.positive) then
         warnings := warnings || text 'a value is zero or negative, so the change has no interval';
     end if;
-    if shown.method in ('run-to-run noise', 'series history') then
+    if method in ('run-to-run noise', 'series history') then
         warnings := warnings || text 'the sides were not interleaved, so anything unrecorded that changed between them counts as the treatment';
     end if;
+    if base.warned or candidate.warned then
+        warnings := warnings || array(
+            select distinct warning from benchd_private.receipts r, unnest(r.warnings) warning
+            where r.id = any(base.ids || candidate.ids) order by warning);
+    end if;
+    return warnings;
+end $$;
+
+create function benchd_private.build_warnings(shown benchd.comparison) returns text[] language plpgsql stable as $$
+declare
+    warnings text[] := '{}';
+begin
     if shown.conditions ? 'build_hash' and shown.base_only ? 'build' then
         warnings := warnings || text 'both builds are the same bytes, in the program and its libraries';
     end if;
@@ -30,11 +42,6 @@ begin
             select format('%s differs between the builds: %s against %s', key,
                           coalesce(shown.base_only ->> key, 'none'), coalesce(shown.candidate_only ->> key, 'none'))
             from jsonb_object_keys(shown.base_only || shown.candidate_only) key where key like 'default.%' order by key);
-    end if;
-    if base.warned or candidate.warned then
-        warnings := warnings || array(
-            select distinct warning from benchd_private.receipts r, unnest(r.warnings) warning
-            where r.id = any(base.ids || candidate.ids) order by warning);
     end if;
     return warnings;
 end $$;

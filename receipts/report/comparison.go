@@ -27,6 +27,8 @@ type Question struct {
 	Repeat []string
 	// Comment is set if the report is to be one, and Overall if programs get the overall rows too.
 	Comment, Overall bool
+	// Unshown are further rows, which need no conditions. They count in the headline and the overall figures.
+	Unshown []receipts.Comparison
 }
 
 // QuestionOf names the sides of an A/B of which only the rows were kept.
@@ -60,10 +62,11 @@ func Comparisons(question Question, all []receipts.Comparison) Report {
 	}
 	checks, rows := lo.FilterReject(all, func(row receipts.Comparison, _ int) bool { return IsCheck(row) })
 	sets := mapped(rows, func(row receipts.Comparison) receipts.Conditions { return row.Conditions })
-	keys, shared, means, sides := columnsFor(sets), receipts.Shared(sets...), shownOverall(rows), question.sideNames()
+	counted := slices.Concat(rows, question.Unshown)
+	keys, shared, means, sides := columnsFor(sets), receipts.Shared(sets...), shownOverall(counted), question.sideNames()
 	figures := lo.Filter(means, func(mean receipts.Comparison, _ int) bool { return mean.Base != nil })
 	report := Report{
-		Headline: headline(question, rows) + overallClause(means) + checkClause(checks), Table: comparisonTable(rows, keys, sides, figures...),
+		Headline: headline(question, counted) + overallClause(means) + checkClause(checks), Table: comparisonTable(rows, keys, sides, figures...),
 		Context: contextOf(shared, evidence(rows)...), Details: comparisonFacts(shared, rows), Records: comparisonRecords(data), Data: data, Drawn: all,
 	}
 	if len(checks) > 0 {
@@ -91,7 +94,7 @@ func Comparisons(question Question, all []receipts.Comparison) Report {
 			}
 		}
 	}
-	report.Warnings, report.Notes = warnings.list(len(names)), notes.list(len(names))
+	report.Warnings, report.Notes = append(warnings.list(len(names)), unshownWarnings(question.Unshown)...), notes.list(len(names))
 	if !question.Self {
 		report.Notes = slices.Concat(report.Notes, lo.FlatMap(means, func(mean receipts.Comparison, _ int) []string { return mean.Warnings }), coverage(rows))
 	}
@@ -105,6 +108,14 @@ func Comparisons(question Question, all []receipts.Comparison) Report {
 		return report.asComment(len(figures))
 	}
 	return report
+}
+
+// unshownWarnings gives each once, the commonest first.
+func unshownWarnings(rows []receipts.Comparison) []string {
+	all := lo.FlatMap(rows, func(row receipts.Comparison, _ int) []string { return row.Warnings })
+	counts, warnings := lo.CountValues(all), lo.Uniq(all)
+	slices.SortStableFunc(warnings, func(a, b string) int { return cmp.Compare(counts[b], counts[a]) })
+	return mapped(warnings, func(warning string) string { return Count(counts[warning], "row") + " not shown: " + warning })
 }
 
 func headline(question Question, rows []receipts.Comparison) string {
@@ -122,7 +133,7 @@ func headline(question Question, rows []receipts.Comparison) string {
 	}
 	var parts []string
 	for _, verdict := range receipts.Verdicts() {
-		count := len(slices.DeleteFunc(slices.Clone(rows), func(row receipts.Comparison) bool { return row.Verdict != verdict }))
+		count := lo.CountBy(rows, func(row receipts.Comparison) bool { return row.Verdict == verdict })
 		switch {
 		case count == 0:
 		case len(rows) == 1 && rows[0].DeltaPct != nil && (verdict == receipts.Faster || verdict == receipts.Slower):

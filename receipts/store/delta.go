@@ -32,9 +32,35 @@ func (s *Store) Findings(ctx context.Context, run string) ([]receipts.Comparison
 // Delta compares two selectors. The database does all of the work, so that SQL
 // and the command line cannot disagree.
 func (s *Store) Delta(ctx context.Context, q DeltaQuery) ([]receipts.Comparison, error) {
-	until := pgtype.Timestamptz{Time: q.Until, Valid: !q.Until.IsZero()}
-	rows, _ := s.pool.Query(ctx, `select to_json(d) from benchd.delta($1, $2, $3, $4, $5, $6) d`,
-		receipts.Storable(q.Base.String()), receipts.Storable(q.Candidate.String()), receipts.Storable(q.Where.String()), q.Ignore, q.MarginPct, until)
+	rows, _ := s.pool.Query(ctx, `select to_json(d) from benchd.delta($1, $2, $3, $4, $5, $6) d`, q.arguments()...)
 	comparisons, err := pgx.CollectRows(rows, pgx.RowTo[receipts.Comparison])
 	return comparisons, asked(err)
+}
+
+// DeltaHead is Delta for a reader who is shown only so many rows: the checks, the failed, the slower,
+// the faster, and then the others. The rest have figures, verdicts and warnings, but no conditions.
+func (s *Store) DeltaHead(ctx context.Context, q DeltaQuery, most int) (head, rest []receipts.Comparison, err error) {
+	rows, _ := s.pool.Query(ctx, `
+		select case when conditions is not null then to_json(d) end,
+			metric, better, base, candidate, ci_low_pct, ci_high_pct, n_base, n_candidate, margin_pct, verdict, warnings
+		from benchd_private.report($1, $2, $3, $4, $5, $6, $7) d`, append(q.arguments(), most)...)
+	var whole *receipts.Comparison
+	var r receipts.Comparison
+	_, err = pgx.ForEachRow(rows, []any{&whole, &r.Metric, &r.Better, &r.Base, &r.Candidate, &r.CILowPct, &r.CIHighPct, &r.NBase, &r.NCandidate, &r.MarginPct, &r.Verdict, &r.Warnings}, func() error {
+		if whole != nil {
+			head = append(head, *whole)
+		} else {
+			rest = append(rest, r)
+		}
+		whole, r = nil, receipts.Comparison{}
+		return nil
+	})
+	return head, rest, asked(err)
+}
+
+func (q DeltaQuery) arguments() []any {
+	return []any{
+		receipts.Storable(q.Base.String()), receipts.Storable(q.Candidate.String()), receipts.Storable(q.Where.String()),
+		q.Ignore, q.MarginPct, pgtype.Timestamptz{Time: q.Until, Valid: !q.Until.IsZero()},
+	}
 }

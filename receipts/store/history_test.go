@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/samber/lo"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -120,4 +121,55 @@ func TestUntilIgnoresWhatALabelCameToMeanLater(t *testing.T) {
 	if then, now := l.delta("a", "b", firstDay)[0].Verdict, l.delta("a", "b")[0].Verdict; then != receipts.Confounded || now != receipts.Faster {
 		t.Errorf("the verdict was %s and is %s", then, now)
 	}
+}
+
+func TestSummariesAndShowingFewRowsChangeNoRow(t *testing.T) {
+	l := newLab(t)
+	l.untidyHistory(rand.New(rand.NewPCG(5, 6)), 12)
+	for night := range 6 {
+		warned := l.cell(fmt.Sprint("model=w,quant=A,commit=n", night), 100, 100.1+float64(night%3))
+		warned[0].Warnings = []string{"it ran hot"}
+		l.run(warned, l.cell(fmt.Sprint("model=p,quant=A,commit=n", night), 100+float64(night/5*9), 100.2+float64(night%2+night/5*9)),
+			l.cell(fmt.Sprint("model=z,metric=stalls,quant=A,commit=n", night), float64(night%2), float64(night%2)))
+	}
+	queries := lo.Map(append(untidyQuestions, [2]string{"commit=n4", "commit=n5"}, [2]string{"commit=n5", "commit=n1"}, [2]string{"run=r2", "run=r3"}),
+		func(sides [2]string, _ int) store.DeltaQuery {
+			return store.DeltaQuery{Base: selector(t, sides[0]), Candidate: selector(t, sides[1])}
+		})
+	queries = append(queries, store.DeltaQuery{Base: selector(t, "commit=n2"), Candidate: selector(t, "commit=n3"), Until: time.Date(2026, 1, 11, 0, 0, 30, 0, time.UTC)})
+	conn := l.conn()
+	useSummaries := func(use bool) {
+		lo.Must(conn.Exec(t.Context(), fmt.Sprintf(`create or replace function benchd_private.is_worth_summaries(predicate text) returns boolean language sql as 'select %t'`, use)))
+	}
+	check := func(when string) {
+		for _, q := range queries {
+			useSummaries(false)
+			want := lo.Must(l.Delta(t.Context(), q))
+			useSummaries(true)
+			all, _ := lo.Must2(l.DeltaHead(t.Context(), q, len(want)))
+			if diff := cmp.Diff(want, all) + cmp.Diff(want, lo.Must(l.Delta(t.Context(), q))); diff != "" {
+				t.Errorf("%s, %s against %s:\n%s", when, q.Candidate, q.Base, diff)
+			}
+			head, rest := lo.Must2(l.DeltaHead(t.Context(), q, 2))
+			figures := func(rows []receipts.Comparison) map[string]int {
+				return lo.CountValuesBy(rows, func(r receipts.Comparison) string {
+					return fmt.Sprint(r.Verdict, lo.FromPtr(r.Base), lo.FromPtr(r.Candidate), lo.FromPtr(r.CILowPct), lo.FromPtr(r.CIHighPct), r.Warnings != nil)
+				})
+			}
+			isFailed := func(r receipts.Comparison) bool { return r.Verdict == receipts.CandidateFailed }
+			if diff := cmp.Diff(figures(want), figures(append(rest, head...))); diff != "" || len(head) != 2 || lo.CountBy(head, isFailed) != min(2, lo.CountBy(want, isFailed)) {
+				t.Errorf("%s, %s against %s, with the head %v:\n%s", when, q.Candidate, q.Base, head, diff)
+			}
+		}
+	}
+	l.Summarise(t.Context())
+	var plain int
+	lo.Must0(conn.QueryRow(t.Context(), `select sum(cardinality(medians)) from benchd_private.summaries`).Scan(&plain))
+	if plain < 50 {
+		t.Fatalf("only %d results are summarised", plain)
+	}
+	check("at first")
+	lo.Must(l.Retract(t.Context(), selector(t, "commit=n3,model=p"), "drawn", "test"))
+	lo.Must(l.Reinstate(t.Context(), selector(t, "quant=A,commit=c1")))
+	check("with runs due")
 }

@@ -55,6 +55,7 @@ func (s *Store) Import(ctx context.Context, records iter.Seq2[receipts.Record, e
 		_, _ = s.pool.Exec(ctx, `analyze (skip_locked) benchd_private.receipts, benchd_private.workloads, benchd_private.contexts,
 			benchd_private.runs, benchd_private.forms, benchd_private.commands`)
 	}
+	s.Summarise(ctx)
 	return l.counts, nil
 }
 

@@ -18,6 +18,7 @@ func (s *Store) Save(ctx context.Context, batch receipts.Batch) error {
 	if err == nil && batch.Run.FinishedAt != nil {
 		// The batch is safe whatever comes of this, and the next run's end tries again.
 		_, _ = s.pruneOutputs(ctx)
+		s.Summarise(ctx)
 	}
 	return err
 }

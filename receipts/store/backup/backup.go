@@ -110,12 +110,12 @@ func Write(ctx context.Context, db *store.Store, w io.Writer) (Manifest, error) 
 }
 
 // tablesOf asks the catalogue, so that a new table cannot be forgotten. It leaves
-// out the lists of migrations, and what is too fleeting for Postgres to log.
+// out the lists of migrations, what is made again from the receipts, and what is too fleeting for Postgres to log.
 func tablesOf(ctx context.Context, tx pgx.Tx) ([]table, error) {
 	rows, _ := tx.Query(ctx, `
 		with recursive depths (oid, depth) as (
 			select oid, 0 from pg_class
-			where relnamespace = $1::text::regnamespace and relkind = 'r' and relpersistence = 'p' and relname not in ('migrations', 'river_migration')
+			where relnamespace = $1::text::regnamespace and relkind = 'r' and relpersistence = 'p' and relname not in ('migrations', 'river_migration', 'summaries')
 			union
 			select conrelid, depth + 1 from depths join pg_constraint on confrelid = depths.oid and conrelid <> confrelid
 			where connamespace = $1::text::regnamespace and depth < 100

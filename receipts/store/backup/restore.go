@@ -86,6 +86,7 @@ func (f *File) Restore(ctx context.Context, url string) error {
 		return err
 	}
 	defer db.Close()
+	defer db.Summarise(ctx)
 	return pgx.BeginFunc(ctx, db.Pool(), func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, portably+"; lock table benchd_private.runs"); err != nil {
 			return err

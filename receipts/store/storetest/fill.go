@@ -35,7 +35,7 @@ func (h History) Fill(t testing.TB, db *store.Store) {
 			t.Fatal(err)
 		}
 	}
-	for _, script := range []string{fmt.Sprintf(copyRounds, h.Nights, h.Rounds), "vacuum analyze"} {
+	for _, script := range []string{fmt.Sprintf(copyRounds, h.Nights, h.Rounds), "select benchd_private.summarise()", "vacuum analyze"} {
 		if _, err := db.Pool().Exec(t.Context(), script); err != nil {
 			t.Fatal(err)
 		}

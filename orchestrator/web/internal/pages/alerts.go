@@ -163,7 +163,7 @@ func (v visit) alertPage(problem string, status int) (page, error) {
 		view.Actions = []link{{Text: "Series", Link: seriesLink(series.ID)}, {Text: "Compare before and after", Link: stepLink(largest, nil)}}
 	}
 	if len(alert.Evidence) > 0 {
-		view.Evidence = verdictsOf(findingsOf(alert.Evidence))
+		view.Evidence = verdictsOf(findingsOf(alert.Evidence), 0)
 		view.Evidence.Headline = "Measured again. " + view.Evidence.Headline
 	}
 	if alert.Bisection != nil {

@@ -27,12 +27,10 @@ func BenchmarkPages(b *testing.B) {
 	_, err := s.db.Pool().Exec(b.Context(), "vacuum analyze")
 	s.must(err)
 	timePages(b, s, y.pathsAtScale())
-	// This one is as slow as the delta behind it, and is no part of the readers' round.
-	b.Run("compare-10000-series", func(b *testing.B) {
-		for b.Loop() {
-			s.in(b).get("/compare?base=build=night-19&candidate=build=night-20", http.StatusOK, "Only 300 of the 10000 rows")
-		}
-	})
+	// These are no part of the readers' round.
+	for name, path := range map[string]string{"across-nights": "base=build=night-19&candidate=build=night-20", "within-runs": "base=flash_attn=off&candidate=flash_attn=on"} {
+		b.Run("compare-10000-series-"+name, func(b *testing.B) { timePage(b, s, "/compare?"+path, "Only 300 of the") })
+	}
 }
 
 // addWideAlerts gives each host of the million an alert on all its 1,000 series, as a bad driver would.
@@ -72,22 +70,25 @@ func (y year) pathsAtScale() map[string]string {
 	return paths
 }
 
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+func timePage(b *testing.B, s *site, path string, want ...string) {
+	var times []time.Duration
+	for range 11 * b.N {
+		start := time.Now()
+		s.in(b).get(path, http.StatusOK, want...)
+		times = append(times, time.Since(start))
+	}
+	slices.Sort(times)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(milliseconds(times[len(times)/2]), "median-ms")
+	b.ReportMetric(milliseconds(times[len(times)-1]), "longest-ms")
+}
+
 func timePages(b *testing.B, s *site, paths map[string]string) {
-	milliseconds := func(d time.Duration) float64 { return d.Seconds() * 1000 }
 	names := slices.Sorted(maps.Keys(paths))
 	for _, name := range names {
-		b.Run(name, func(b *testing.B) {
-			var times []time.Duration
-			for range 11 * b.N {
-				start := time.Now()
-				s.in(b).get(paths[name], http.StatusOK)
-				times = append(times, time.Since(start))
-			}
-			slices.Sort(times)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(milliseconds(times[len(times)/2]), "median-ms")
-			b.ReportMetric(milliseconds(times[len(times)-1]), "longest-ms")
-		})
+		b.Run(name, func(b *testing.B) { timePage(b, s, paths[name]) })
 	}
 	b.Run("50-readers", func(b *testing.B) {
 		var readers sync.WaitGroup

@@ -47,9 +47,11 @@ func (v visit) compare() (page, error) {
 	if err == nil {
 		query, err = v.deltaQuery(view)
 	}
-	var rows []receipts.Comparison
-	if err == nil {
+	var rows, unshown []receipts.Comparison
+	if err == nil && v.query.Has("o") {
 		rows, err = v.db.Delta(v.Context(), query)
+	} else if err == nil {
+		rows, unshown, err = v.db.DeltaHead(v.Context(), query, mostRows)
 	}
 	switch {
 	case err == nil:
@@ -75,19 +77,19 @@ func (v visit) compare() (page, error) {
 			command = append(command, flag[:]...)
 		}
 	}
-	question := report.Question{Base: view.Base, Candidate: view.Candidate, CanIgnore: true, Repeat: command}
+	question := report.Question{Base: view.Base, Candidate: view.Candidate, CanIgnore: true, Repeat: command, Unshown: unshown}
 	// Settling may cost queries for each row, and a page that is cut has no room for the commands.
-	if v.settle != nil && (len(rows) <= mostRows || v.query.Has("o")) {
+	if v.settle != nil && len(unshown) == 0 {
 		question.Settle = v.settle(v.Context(), v.db)
 	}
 	whole := report.Comparisons(question, rows)
 	if v.query.Has("o") {
 		return v.downloadOf(whole)
 	}
-	view.Verdicts, view.Details = verdictsOf(whole), factsOf(whole.Details)
+	view.Verdicts, view.Details = verdictsOf(whole, len(unshown)), factsOf(whole.Details)
 	view.Swap, view.Downloads = v.here("base", view.Candidate, "candidate", view.Base), v.downloads()
 	view.Lasting = v.origin() + v.here("until", until)
-	if len(rows) <= mostRows {
+	if len(unshown) == 0 {
 		var markdown strings.Builder
 		_ = whole.Write(&markdown, report.Markdown) // a Builder does not fail
 		view.Markdown = markdown.String() + "\n[See it in benchd](<" + view.Lasting + ">)\n"

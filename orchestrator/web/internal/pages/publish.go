@@ -44,7 +44,7 @@ func Publish(w io.Writer, r report.Report, format report.Format) error {
 		f.Notes = append(slices.Clip(f.Notes), note)
 	}
 	if _, compares := r.Drawn.([]receipts.Comparison); compares {
-		f.Verdicts = verdictsOf(r)
+		f.Verdicts = verdictsOf(r, 0)
 		for range lo.FromPtr(f.Verdicts.Forest).Rows {
 			f.Tops, f.Height = append(f.Tops, f.Height), f.Height+forestRowHeight
 		}

@@ -84,7 +84,7 @@ func (v visit) run() (page, error) {
 	}
 	view.Report = report.OfRun(run, all)
 	if len(findings) > 0 {
-		view.Verdicts = verdictsOf(findingsOf(findings))
+		view.Verdicts = verdictsOf(findingsOf(findings), 0)
 	}
 	if v.query.Has("o") && view.Verdicts != nil {
 		return v.downloadOf(view.Verdicts.Report)

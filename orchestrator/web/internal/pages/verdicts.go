@@ -29,24 +29,25 @@ type forest struct {
 	Caption        string
 }
 
-// verdictsOf shows a report of comparisons.
-func verdictsOf(whole report.Report) *verdictsView {
+// verdictsOf shows a report of comparisons, which may have left some rows out already.
+func verdictsOf(whole report.Report, unshown int) *verdictsView {
 	rows, _ := whole.Drawn.([]receipts.Comparison)
+	total := len(rows) + unshown
 	view := &verdictsView{Report: whole, Checks: mapped(whole.More, func(checks report.Table) table { return tableOf("Checks", checks) })}
 	if rows = slices.DeleteFunc(slices.Clone(rows), report.IsCheck); len(rows) == 0 {
 		return view
 	}
 	means := whole.Table.Rows[len(rows):]
 	shown := lo.Range(len(rows))
-	if len(rows) > mostRows {
+	if len(rows) > mostRows || unshown > 0 {
 		// What is cut must not be what the reader came for.
 		urgent := []receipts.Verdict{receipts.Faster, receipts.Slower, receipts.CandidateFailed}
 		slices.SortStableFunc(shown, func(a, b int) int {
 			return cmp.Compare(slices.Index(urgent, rows[b].Verdict), slices.Index(urgent, rows[a].Verdict))
 		})
-		shown = shown[:mostRows]
+		shown = shown[:min(len(shown), mostRows)]
 		view.Warnings = abridged(view.Warnings)
-		view.Notes = append([]string{cutNote(len(rows)) + " The failed, the slower and the faster come first."}, abridged(view.Notes)...)
+		view.Notes = append([]string{cutNote(total) + " The failed, the slower and the faster come first. The headline and the overall figure count every row; the conditions may hold only for those shown."}, abridged(view.Notes)...)
 	}
 	cells := whole.Table
 	cells.Rows = mapped(shown, func(i int) []string { return whole.Table.Rows[i] })

@@ -16,7 +16,7 @@ func TestALargeComparisonIsCutToWhatMatters(t *testing.T) {
 		}
 	}
 	rows[len(rows)-1].Verdict = receipts.Slower
-	view := verdictsOf(findingsOf(rows))
+	view := verdictsOf(findingsOf(rows), 0)
 	if len(view.Table.Rows) != mostRows || len(view.Warnings) != mostRemarks+1 {
 		t.Errorf("%d rows and %d warnings are shown", len(view.Table.Rows), len(view.Warnings))
 	}
