@@ -195,17 +195,26 @@ returns setof benchd_private.pair language sql stable as $$
     ), lonely as (
         select * from arms where arm in (
             select arm from arms except select unnest(array[base_arm, candidate_arm]) from tried where (pair).exact)
-    ), facts as (
-        select a.arm, dense_rank() over (order by fact.key, fact.value)::integer as fact
-        from arms a, jsonb_each_text(benchd_private.significant_of(a.newest) - free) fact
+    ), kinds as materialized (
+        select a.arm, a.is_candidate, row(w.test, w.metric, w.better)::text as kind, a.workload_key, a.series, (a.newest).at, w.id, (a.newest).context_id
+        from arms a join benchd_private.workloads w on w.id = (a.newest).workload_id
+        where exists (select from lonely)
+    ), near as materialized (
+        select * from kinds
+        where arm in (select arm from lonely) or workload_key in (select workload_key from lonely)
+           -- One whose own workload is on the other side looks no further.
+           or (is_candidate, kind) in (select not is_candidate, kind from kinds where workload_key in (
+               select workload_key from kinds group by 1 having bool_and(is_candidate) or not bool_or(is_candidate)))
+    ), facts as materialized (
+        select arm, (fact.key || '=' || to_jsonb(fact.value)) collate "C" as fact
+        from near join benchd_private.workloads w using (id) join benchd_private.contexts c on c.id = context_id,
+             jsonb_each_text((w.significant || c.conditions) - free) fact
+    ), places as materialized (
+        select fact, set_bit(repeat('0', count(*) over ()::integer)::varbit, row_number() over ()::integer - 1, 1) as bit from facts group by fact
     ), signed as materialized (
         -- A bit per key=value makes the distance between two series one XOR.
-        select a.arm, a.is_candidate, row(w.test, w.metric, w.better)::text as kind, a.workload_key, a.series, (a.newest).at, signatures.bits
-        from arms a join benchd_private.workloads w on w.id = (a.newest).workload_id left join (
-            select arm, bit_or(set_bit(repeat('0', (select max(fact) from facts))::varbit, fact - 1, 1)) as bits
-            from facts group by arm
-        ) signatures using (arm)
-        where exists (select from lonely)
+        select near.*, signatures.bits
+        from near left join (select arm, bit_or(bit) as bits from facts join places using (fact) group by arm) signatures using (arm)
     ), nearest as (
         select distinct case when own.is_candidate then other.arm else own.arm end as base_arm,
                         case when own.is_candidate then own.arm else other.arm end as candidate_arm

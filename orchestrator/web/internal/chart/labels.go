@@ -57,7 +57,9 @@ func (d *Drawing) placeLabels() {
 	}
 	var placed []Mark
 	covers := func(mark Mark, from float64) bool {
-		return slices.ContainsFunc(placed, func(other Mark) bool { return (from == wide || !other.Minor) && mark.meets(other, from) })
+		// The axes' numbers begin a little outside the plot.
+		area := mark.labelArea(from)
+		return area.left < -markRadius || area.bottom > plotHeight+markRadius || slices.ContainsFunc(placed, func(other Mark) bool { return (from == wide || !other.Minor) && mark.meets(other, from) })
 	}
 	cost := func(mark Mark) float64 {
 		area := mark.labelArea(narrow)

@@ -74,6 +74,8 @@ func readRows(b tab) {
 	b.shows("table", longName+"1", longName+"2", longGPU+"2", "ROCm", withComma)
 	b.open("/series?backends=ROCm")
 	b.shows(".shared", longGPU+"1", "ROCm")
+	b.follow(click(`.actions a[href^="/report"]`))
+	b.shows("main", "Q4_K_M", "Q8_0")
 	b.open("/runs")
 	b.shows("table", "box-1/bench.jsonl", longName+"2", longGPU+"1", "ROCm")
 

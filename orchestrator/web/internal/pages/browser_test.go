@@ -170,9 +170,16 @@ func (b tab) checkLayout() {
 		"its colours ignore the scheme":
 			matchMedia("(prefers-color-scheme: dark)").matches !== getComputedStyle(document.body).color.match(/\d+/)[0] > 128,
 	}).filter(([, found]) => found).map(([fault]) => fault)`)
-	if len(faults) > 0 {
-		b.Errorf("%s: %s", b.path(), strings.Join(faults, "; "))
+	if faults = append(faults, b.overlaps()...); len(faults) > 0 {
+		b.Errorf("%s at %d px: %s", b.path(), evaluate[int](b, "innerWidth"), strings.Join(faults, "; "))
 	}
+}
+
+// overlaps names the texts of charts that lie on one another.
+func (b tab) overlaps() []string {
+	b.Helper()
+	return evaluate[[]string](b, `[...document.querySelectorAll("svg text")].map(e => [e.textContent, e.getBoundingClientRect()]).flatMap(([one, a], i, all) =>
+		all.slice(0, i).filter(([, b]) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom).map(([other]) => one + " lies on " + other))`)
 }
 
 func TestScreenshots(t *testing.T) {

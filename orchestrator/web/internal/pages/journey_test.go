@@ -110,7 +110,7 @@ func fitAPhone(y year, b tab) {
 	defer b.become(desktopWidth, "light")
 	for _, path := range y.paths() {
 		b.open(path)
-		for _, width := range []int64{smallPhoneWidth, phoneWidth} {
+		for _, width := range []int64{smallPhoneWidth, phoneWidth, desktopWidth} {
 			b.become(width, "dark")
 			b.checkLayout()
 		}

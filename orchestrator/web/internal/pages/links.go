@@ -56,12 +56,14 @@ func compareLink(base, candidate, where receipts.Conditions) string {
 
 func inSeries(id string) receipts.Conditions { return receipts.Conditions{"series_id": id} }
 
-// cellOf returns the few conditions that pick out a workload within its run.
+// cellOf returns the few conditions that pick out a point of a chart.
 func cellOf(conditions receipts.Conditions) receipts.Conditions {
 	cell := conditions.Of(receipts.Workload).Significant()
 	delete(cell, "runner")
-	// Even at its default, this one is often swept.
-	cell.Set("flash_attn", conditions["flash_attn"])
+	// A chart has a curve for each of these, and flash attention is often swept at its default too.
+	for _, key := range []string{"flash_attn", "gpu", "host", "backends", "build"} {
+		cell.Set(key, conditions[key])
+	}
 	return cell
 }
 

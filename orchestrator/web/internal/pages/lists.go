@@ -32,6 +32,8 @@ type list struct {
 	Table  table
 	Empty  empty
 	Pages  []link
+	// Actions are offered for the whole selection.
+	Actions []link
 }
 
 type filter struct {
@@ -157,6 +159,9 @@ func (v visit) seriesList() (page, error) {
 			when = "undated"
 		}
 		latest.Rows, history.Rows = append(latest.Rows, []cell{latestOf(entry)}), append(history.Rows, []cell{{Spark: chart.Spark(entry.Recent)}, {Text: when}})
+	}
+	if len(selector) > 0 && len(entries) > 2 {
+		l.Actions = []link{{Text: "Chart these", Link: address("/report", "q", selector.String())}}
 	}
 	l.Shared, l.Table = contextOf(sets), beside(what, latest, how, history)
 	return l.pageOf("Series", err)

@@ -54,10 +54,7 @@ func TestAPublishedReportOpensFromDisk(t *testing.T) {
 				if b.become(width, scheme); format == report.HTML {
 					b.checkLayout()
 				}
-				if overlaps := evaluate[[]string](b, `[...document.querySelectorAll(".label, .axes text")].flatMap((one, i, all) => all.slice(0, i).filter(other => {
-					const a = one.getBoundingClientRect(), b = other.getBoundingClientRect();
-					return one.matches(".label") === other.matches(".label") && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-				}).map(other => one.textContent + " on " + other.textContent))`); len(overlaps) > 0 || !evaluate[bool](b, `!!document.querySelector("use") && !document.querySelector("parsererror, b")`) {
+				if overlaps := b.overlaps(); len(overlaps) > 0 || !evaluate[bool](b, `!!document.querySelector("use") && !document.querySelector("parsererror, b")`) {
 					t.Errorf("%s at %d px has no chart, or overlaps: %v", path, width, overlaps)
 				}
 				if *screenshots != "" {

@@ -234,7 +234,7 @@ func (y year) paths() map[string]string {
 		"series-30-days": "/series/" + y.series + "?days=30", "runs": "/runs", "run": "/runs/" + nightlyRun(failedNightAgo), "run-ladder": "/runs/ladder-1",
 		"run-attention": "/runs/attention-1?group=phase=prefill", "run-ab": "/runs/ab-1", "run-queued": "/runs/" + y.queued,
 		"receipts": "/receipts", "receipt": receipt("status = 'ok'"), "receipt-failed": receipt("status = 'failed'"),
-		"compare-form": "/compare", "compare": "/compare?base=flash_attn=off&candidate=flash_attn=on&where=run=ladder-1", "queue": "/queue", "start": "/queue/start?sweep=quant-ladder&host=rig-1", "signin": "/signin",
+		"compare-form": "/compare", "compare": "/compare?base=flash_attn=off&candidate=flash_attn=on&where=run=ladder-1", "report": "/report?q=sweep=quant-ladder", "queue": "/queue", "start": "/queue/start?sweep=quant-ladder&host=rig-1", "signin": "/signin",
 	}
 }
 
