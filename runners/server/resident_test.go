@@ -22,7 +22,7 @@ func TestASideThatHangsLeavesTheOtherItsResult(t *testing.T) {
 			if _, _ = io.Copy(io.Discard, r.Body); i == 1 {
 				<-r.Context().Done()
 			}
-			fmt.Fprint(w, `{"timings": {"predicted_n": 5, "predicted_ms": 10}}`)
+			fmt.Fprint(w, `{"timings": {"predicted_n": 3, "predicted_ms": 10}}`)
 		}))
 		defer server.Close()
 		sides[i] = &side{client: newClient(server.URL, ""), values: map[string]float64{}, samples: map[string][]float64{}}

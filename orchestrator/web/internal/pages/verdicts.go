@@ -51,7 +51,6 @@ func verdictsOf(whole report.Report, unshown int) *verdictsView {
 	}
 	cells := whole.Table
 	cells.Rows = mapped(shown, func(i int) []string { return whole.Table.Rows[i] })
-	cells.Rows = append(cells.Rows, means...)
 	rows = mapped(shown, func(i int) receipts.Comparison { return rows[i] })
 	view.Table = tableOf("Verdicts", cells)
 
@@ -65,6 +64,10 @@ func verdictsOf(whole report.Report, unshown int) *verdictsView {
 	}
 	// The columns before the first of numbers say what a row is.
 	naming := max(0, slices.IndexFunc(view.Table.Columns, func(c column) bool { return c.Numeric }))
+	for _, mean := range means {
+		last := len(mean) - 1
+		view.Table.Rows = append(view.Table.Rows, append(texts(mean[:last]...), cell{Badge: badgeOf(mean[last])}))
+	}
 	for i, row := range rows {
 		verdict, last := badgeOf(string(row.Verdict)), &view.Table.Rows[i][len(cells.Columns)-1]
 		*last = cell{Badge: verdict, Text: strings.TrimPrefix(last.Text, verdict.Text)}
