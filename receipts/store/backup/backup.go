@@ -115,13 +115,13 @@ func tablesOf(ctx context.Context, tx pgx.Tx) ([]table, error) {
 	rows, _ := tx.Query(ctx, `
 		with recursive depths (oid, depth) as (
 			select oid, 0 from pg_class
-			where relnamespace = $1::text::regnamespace and relkind = 'r' and relpersistence = 'p' and relname not in ('migrations', 'river_migration', 'summaries')
+			where relnamespace = $1::text::regnamespace and relkind = 'r' and relpersistence = 'p' and relname not in ('migrations', 'river_migration')
 			union
 			select conrelid, depth + 1 from depths join pg_constraint on confrelid = depths.oid and conrelid <> confrelid
 			where connamespace = $1::text::regnamespace and depth < 100
 		)
 		select relname, array(select attname::text from pg_attribute
 			where attrelid = oid and attnum > 0 and not attisdropped and attgenerated = '' order by attnum), 0
-		from depths join pg_class using (oid) where relpersistence = 'p' group by oid, relname order by max(depth), relname`, schema)
+		from depths join pg_class using (oid) where relpersistence = 'p' and relname <> 'summaries' group by oid, relname order by max(depth), relname`, schema)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[table])
 }
