@@ -31,6 +31,14 @@ sleep 0.2 9>&-
 echo "{\"value\": $$.$(date +%N)}"
 `
 
+// A real server holds the same lock for as long as it lives.
+const exclusiveServer = `#!/bin/sh
+exec 9>"locks/$CUDA_VISIBLE_DEVICES"
+flock -n 9 || echo "$CUDA_VISIBLE_DEVICES" >>overlaps
+echo $$ | tee child >>servers
+exec llama-server -m m.gguf --port $1 -t 1 -c 256 -np 1
+`
+
 func eightGPUs() []nvmltest.GPU {
 	return slices.Repeat([]nvmltest.GPU{nvmltest.Usual("NVIDIA H200")}, 8)
 }
@@ -46,12 +54,17 @@ func TestFaults(t *testing.T) {
 	d.write("ticking.yaml", fmt.Sprintf(sweep, rounds, `schedule: "@every 3s"`))
 	d.write("asked.yaml", fmt.Sprintf(sweep, rounds, ""))
 
+	d.write("server", exclusiveServer)
+	private.tinyModel("m.gguf")
+	d.write("served.yaml", `{runner: server, rounds: 2, model: m.gguf, devices: [5], command: [./server, "{port}"], tests: [pp8+tg4], matrix: {requests: 4}}`)
+	sweeps := []string{"ticking.yaml", "asked.yaml", "served.yaml"}
+
 	// Two daemons share a home and every GPU. The third has its own, and half of them.
 	shared := d.with("BENCHD_HOME=" + t.TempDir())
 	desks := []*desk{shared, shared, d.with("BENCHD_HOME="+t.TempDir(), "CUDA_VISIBLE_DEVICES=4,5,6,7")}
 	var daemons, all []*running
 	for _, desk := range desks {
-		daemons = append(daemons, desk.serve("ticking.yaml", "asked.yaml"))
+		daemons = append(daemons, desk.serve(sweeps...))
 	}
 	all = slices.Clone(daemons)
 
@@ -61,7 +74,7 @@ func TestFaults(t *testing.T) {
 	var submitted []string
 	for fault := range *faultCount {
 		if fault%8 == 0 {
-			submitted = append(submitted, d.submit("asked"))
+			submitted = append(submitted, d.submit("asked"), d.submit("served"))
 		}
 		pause(800)
 		kind := []string{"daemon killed", "daemon killed", "child killed", "connections dropped", "Postgres restarted"}[random.IntN(5)]
@@ -70,7 +83,7 @@ func TestFaults(t *testing.T) {
 		case "daemon killed":
 			i := random.IntN(len(daemons))
 			daemons[i].signal(syscall.SIGKILL).wait(-1)
-			daemons[i] = desks[i].startDaemon("ticking.yaml", "asked.yaml")
+			daemons[i] = desks[i].startDaemon(sweeps...)
 			all = append(all, daemons[i])
 		case "child killed":
 			d.until("a child is killed", d.killChild)
@@ -87,25 +100,31 @@ func TestFaults(t *testing.T) {
 		daemon.signal(syscall.SIGTERM).wait(-1)
 	}
 	for i, desk := range desks {
-		daemons[i] = desk.serve("ticking.yaml", "asked.yaml")
+		daemons[i] = desk.serve(sweeps...)
 	}
 	d.untilSQL("bool_and(finished_at is not null) from queue")
 
 	if overlaps := d.read("overlaps"); overlaps != "" {
 		t.Errorf("two launches ran on one device:\n%s", overlaps)
 	}
-	// Every run has each of its cells once a round on each of its devices.
+	for _, pid := range strings.Fields(d.read("servers")) {
+		if alive(pid) {
+			t.Errorf("the server %s is still there", pid)
+		}
+	}
+	// Every run has each of its cells, or a server's five metrics, once a round on each of its devices.
 	d.expect(fmt.Sprintf(`
-		select q.run, q.state, q.error, count(r.id) from queue q left join receipts r using (run) group by q.run, q.state, q.error, q.devices
-		having count(r.id) <> %d * cardinality(q.devices) or count(distinct (r.round, r.gpu_uuid, r.conditions ->> 'n')) <> count(r.id)
-			or q.state not in ('finished', 'failed')`, rounds*cells), "")
-	d.expect("select count(value) - count(distinct value) from receipts", "0")
+		select q.run, q.state, q.error, count(r.id) from queue q left join receipts r using (run) group by q.run, q.sweep, q.state, q.error, q.devices
+		having count(r.id) <> case when q.sweep = 'served' then 2 * 5 else %d end * cardinality(q.devices)
+			or count(distinct (r.round, r.gpu_uuid, r.conditions ->> 'n', r.metric)) <> count(r.id) or q.state not in ('finished', 'failed')`, rounds*cells), "")
+	d.expect("select count(value) - count(distinct value) from receipts where runner = 'command'", "0")
+	d.expect("select bool_or(status = 'ok') from receipts where runner = 'server'", "true")
 	d.expect("select distinct reason from receipts where reason not like '%SIGKILL%'", "")
 	d.expect("select tick, device from queue, unnest(devices) device where tick is not null group by 1, 2 having count(*) > 1", "")
 	d.expect("select count(*) from runs where state = 'finished' and run in ('"+strings.Join(submitted, "','")+"')", strconv.Itoa(len(submitted)))
 
 	// A launch is made again only if a daemon died with it in hand: one for each GPU at most.
-	launches, stored := 0, len(d.receipts(""))
+	launches, stored := 0, len(d.receipts("runner=command"))+len(d.receipts("metric=ttft_p50_ms"))
 	for _, daemon := range slices.Concat(all, daemons) {
 		launches += strings.Count(daemon.stderr.String(), "msg=launch ")
 	}

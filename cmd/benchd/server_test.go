@@ -58,6 +58,8 @@ func TestResidentSidesTakeTurnsAndNeverPairWithLaunches(t *testing.T) {
 	if len(rows) != 2 || rows[0].Conditions["resident"] != "on" || rows[0].NBase != 2 || rows[0].DeltaPct == nil {
 		t.Errorf("the rows are %+v", rows)
 	}
+	// Left to itself, the model answers this prompt with a byte that is no UTF-8.
+	d.run(0, "ab", "-m", "tiny", "--self", "--set", "quant=Q8_0", "--set", "n_threads=1", "--set", "tests=pp16", "--resident", "--max-rounds", "1")
 	d.run(0, append(ab, "--max-rounds", "1")...).says("--resident keeps both sides loaded")
 	for _, row := range d.verdicts(0, "delta", "quant=F32,resident=on", "quant=Q4_0", "--where", "test=tg4") {
 		if row.Method != nil && *row.Method != receipts.Sequential {

@@ -196,7 +196,8 @@ func (s *side) request(ctx context.Context, test formats.LlamaBenchTest, number 
 	// The first token comes of the prompt, and takes none of the time.
 	body, _ := json.Marshal(map[string]any{
 		"prompt": prompt, "n_predict": generated + 1, "ignore_eos": true, "temperature": 0, "top_k": 1, "cache_prompt": test.Prompt == 0 || test.Depth > 0,
-		"response_fields": []string{"timings"},
+		// llama-server fails a reply that is not UTF-8, and in the usual vocabularies this token is an ASCII letter.
+		"logit_bias": map[int]int{68: 1000}, "response_fields": []string{"timings"},
 	})
 	var answer struct {
 		Timings struct {
