@@ -1,7 +1,7 @@
 -- The whole report.
 
--- If "most" is given, only so many rows are described: the checks, the failed, the slower, the faster, and then
--- the others. The rest have their figures, their verdict and their launches' warnings, but no conditions.
+-- If "most" is given, the checks and only so many other rows are described: the failed, the slower, the faster, those
+-- that lack a launch or a side, and then the others. The rest have no conditions, nor the warnings that name any.
 create function benchd_private.report(base text, candidate text, within text, ignore text[], margin double precision, until timestamptz, most integer)
 returns setof benchd.comparison language plpgsql stable
 set jit = off set work_mem = '64MB' set enable_memoize = off set random_page_cost = 1.1 as $$
@@ -70,26 +70,37 @@ begin
     ), bounded as not materialized (
         select estimated.*, t * (estimate).standard_error as half_width from estimated left join critical on critical.df = (estimate).df
     ), judged as materialized (
-        select row_number, w.id, w.test, case when by_ab then benchd_private.with_ab_verdict(bare, (pair).base, margin, tested) else bare end as bare
+        select row_number, w.id, w.test like 'check:%' is true as is_check, (((pair).base).n_not_ok + ((pair).candidate).n_not_ok = 0) is true as is_whole,
+               case when by_ab then benchd_private.with_ab_verdict(bare, (pair).base, margin, tested) else bare end as bare
         from report, bounded join benchd_private.workloads w on w.id = coalesce(((pair).base).workload_id, ((pair).candidate).workload_id),
              benchd_private.judged(w.metric, w.better, (pair).base, (pair).candidate, differs, left_out, estimate, half_width, coalesce(margin, 2)) bare
         where most is not null
     ), chosen as materialized (
-        select row_number from judged
-        order by test like 'check:%' is not true, array_position('{failed,slower,faster}', (bare).verdict), id, row_number limit most
+        select row_number from judged where is_check
+        union all (
+            select row_number from judged where not is_check
+            order by array_position('{failed,slower,faster}', (bare).verdict), is_whole, id, row_number limit most)
     ), described as materialized (
         select pair, by_ab, benchd_private.describe(benchd_private.judged(
             subject.metric, subject.better, (pair).base, (pair).candidate, differs, left_out, estimate, half_width, coalesce(margin, 2)), subject) as shown
         from (select case when most is null then pair else benchd_private.pair_in_full(pair) end as pair, by_ab, differs, left_out, estimate, half_width
               from bounded where most is null or row_number in (select * from chosen) offset 0) wanted,
              benchd_private.subject(pair, (estimate).run_ids, free) subject
+    ), candidate_runs as materialized (
+        select array(select distinct unnest(p.run_id || p.unread_runs) from unnest(sides.candidates) p) as ids
     ), settled as materialized (
         select benchd_private.with_question_warnings(
-            case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored,
-            array(select distinct unnest(p.run_id || p.unread_runs) from unnest(sides.candidates) p)) as shown
+            case when by_ab then benchd_private.with_ab_verdict(shown, (pair).base, margin, tested) else shown end, pair, ignored, (table candidate_runs)) as shown
         from described, report
     )
-    select (bare).* from judged where row_number not in (select * from chosen)
+    select (bare).* from (
+        select case when outrun.row_number is null then bare else benchd_private.with_question_warnings(bare, pair, '{}', (table candidate_runs)) end as bare
+        from judged left join (
+            -- Only these can have a newer run than the one that they use.
+            select row_number, pair from estimated
+            where cardinality((pair).base_points) + cardinality((pair).candidate_points) > 2 or ((pair).base).at > ((pair).candidate).at
+        ) outrun using (row_number)
+        where row_number not in (select * from chosen) offset 0) unshown
     union all (
         select (shown).* from settled
         order by ((shown).conditions - '{test,model_hash,model_size,build_hash}'::text[])::text collate "C",

@@ -37,8 +37,8 @@ func (s *Store) Delta(ctx context.Context, q DeltaQuery) ([]receipts.Comparison,
 	return comparisons, asked(err)
 }
 
-// DeltaHead is Delta for a reader who is shown only so many rows: the checks, the failed, the slower,
-// the faster, and then the others. The rest have figures, verdicts and warnings, but no conditions.
+// DeltaHead is Delta for a reader who is shown the checks and only so many other rows: the failed, the slower,
+// the faster, those that lack a launch or a side, and then the others. The rest have figures, verdicts and warnings, but no conditions.
 func (s *Store) DeltaHead(ctx context.Context, q DeltaQuery, most int) (head, rest []receipts.Comparison, err error) {
 	rows, _ := s.pool.Query(ctx, `
 		select case when conditions is not null then to_json(d) end,

@@ -153,7 +153,7 @@ func TestSummariesAndShowingFewRowsChangeNoRow(t *testing.T) {
 			head, rest := lo.Must2(l.DeltaHead(t.Context(), q, 2))
 			figures := func(rows []receipts.Comparison) map[string]int {
 				return lo.CountValuesBy(rows, func(r receipts.Comparison) string {
-					return fmt.Sprint(r.Verdict, lo.FromPtr(r.Base), lo.FromPtr(r.Candidate), lo.FromPtr(r.CILowPct), lo.FromPtr(r.CIHighPct), r.Warnings != nil)
+					return fmt.Sprint(r.Verdict, lo.FromPtr(r.Base), lo.FromPtr(r.Candidate), lo.FromPtr(r.CILowPct), lo.FromPtr(r.CIHighPct), r.Warnings)
 				})
 			}
 			isFailed := func(r receipts.Comparison) bool { return r.Verdict == receipts.CandidateFailed }
@@ -172,4 +172,17 @@ func TestSummariesAndShowingFewRowsChangeNoRow(t *testing.T) {
 	lo.Must(l.Retract(t.Context(), selector(t, "commit=n3,model=p"), "drawn", "test"))
 	lo.Must(l.Reinstate(t.Context(), selector(t, "quant=A,commit=c1")))
 	check("with runs due")
+}
+
+func TestTheHeadHasEveryCheckAndFailedLaunchesBeforePlainRows(t *testing.T) {
+	l := newLab(t)
+	var cells [][]receipts.Receipt
+	for _, test := range []string{"check:a", "check:b", "pp1", "pp2"} {
+		cells = append(cells, l.cell("quant=A,test="+test, slow...), l.cell("quant=B,test="+test, slow...))
+	}
+	l.run(append(cells, l.cell("quant=A,test=pp2,status=failed", 0))...)
+	head, rest := lo.Must2(l.DeltaHead(t.Context(), store.DeltaQuery{Base: selector(t, "quant=A"), Candidate: selector(t, "quant=B")}, 1))
+	if tests := lo.Map(head, func(r receipts.Comparison, _ int) string { return r.Conditions["test"] }); fmt.Sprint(tests) != "[check:a check:b pp2]" || len(rest) != 1 {
+		t.Errorf("the head is %v, and %d rows are left", tests, len(rest))
+	}
 }

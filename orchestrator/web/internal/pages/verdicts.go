@@ -32,12 +32,11 @@ type forest struct {
 // verdictsOf shows a report of comparisons, which may have left some rows out already.
 func verdictsOf(whole report.Report, unshown int) *verdictsView {
 	rows, _ := whole.Drawn.([]receipts.Comparison)
-	total := len(rows) + unshown
 	view := &verdictsView{Report: whole, Checks: mapped(whole.More, func(checks report.Table) table { return tableOf("Checks", checks) })}
 	if rows = slices.DeleteFunc(slices.Clone(rows), report.IsCheck); len(rows) == 0 {
 		return view
 	}
-	means := whole.Table.Rows[len(rows):]
+	means, total := whole.Table.Rows[len(rows):], len(rows)+unshown
 	shown := lo.Range(len(rows))
 	if len(rows) > mostRows || unshown > 0 {
 		// What is cut must not be what the reader came for.
