@@ -149,6 +149,8 @@ func Summary(run receipts.Run, all []receipts.Receipt) Report {
 			}
 			if r.Status != receipts.OK {
 				failures.add(name, string(r.Status)+": "+r.Reason)
+			} else if r.Value != nil && *r.Value <= 0 && receipts.IsTimeOrRate(r.Metric) {
+				failures.add(name, "it measured "+Number(r.Value)+", which no time or rate can be")
 			}
 		}
 		table.Rows = append(table.Rows, append(valuesOf(sets[i], keys), summarize(cell)...))

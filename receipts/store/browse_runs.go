@@ -19,9 +19,11 @@ type RunOutcome struct {
 	StartedAt   time.Time
 	FinishedAt  *time.Time
 	Interrupted bool
-	// Measured is set if a receipt is ok. Failures counts those that are neither ok nor skipped.
+	// Measured is set if a receipt has a result. Failures counts the others, but for those skipped or tried again.
 	Measured bool
 	Failures int
+	// Retracted is set if it has receipts, and all are retracted.
+	Retracted bool
 	// Undated is set for an import whose receipts have no time. StartedAt is then that of the import.
 	Undated bool
 	// Job is the state of the run's job in the queue while that is open, if it was cancelled, or if it has no run.
@@ -31,11 +33,25 @@ type RunOutcome struct {
 // undated tests a row of runs named run.
 const undated = `(run.kind = 'import' and not exists (select from benchd_private.receipts r where r.run_id = run.id and r.measured_at is not null offset 0))`
 
-// outcome is the columns of a RunOutcome, for a row of runs named run.
+// measuredNothing tests a receipt r: it is stored as ok, but no launch that worked could have given its value.
+const measuredNothing = `(r.status = 'ok' and r.value <= 0 and (select benchd_private.is_time_or_rate(metric) from benchd_private.workloads where id = r.workload_id))`
+
+// retried tests a receipt r that is not ok.
+const retried = `exists (select from benchd_private.forms f where f.id = r.form_id and f.fixed ? 'retried')`
+
+// ofPart is the receipts r of a run that have one of its part's workloads, or all of them if that lists none.
+const ofPart = `benchd_private.receipts r where r.run_id = run.id and (part.workloads is null or r.workload_id = any(part.workloads))`
+
+// outcome is the columns of a RunOutcome, for a row of runs named run and a row named part with a host and workloads.
+// benchd stores its own launches that measured nothing as failed, so only imports are searched for those.
 const outcome = `
-	run.name, run.kind, coalesce(run.sweep, ''), coalesce(run.host, ''), run.started_at, run.finished_at, run.interrupted,
-	exists (select from benchd_private.receipts r where r.run_id = run.id and r.status = 'ok' offset 0),
-	(select count(*) from benchd_private.receipts r where r.run_id = run.id and r.status <> 'ok' and r.status <> 'skipped'), ` + undated + `,
+	run.name, run.kind, coalesce(run.sweep, ''), coalesce(part.host, run.host, ''), run.started_at, run.finished_at, run.interrupted,
+	exists (select from ` + ofPart + ` and r.status = 'ok' and not ` + measuredNothing + ` offset 0),
+	(select count(*) from ` + ofPart + ` and r.status <> 'ok' and r.status <> 'skipped' and not ` + retried + `)
+		+ (select count(*) from ` + ofPart + ` and run.kind = 'import' and ` + measuredNothing + `),
+	exists (select from ` + ofPart + ` offset 0)
+		and not exists (select from ` + ofPart + ` and not exists (select from benchd_private.standing_retractions where receipt_id = r.id offset 0) offset 0),
+	` + undated + `,
 	case when run.finished_at is not null and not run.interrupted then ''
 		else coalesce((select q.state from benchd.queue q where q.run = run.name and (q.finished_at is null or q.state = 'cancelled')), '') end`
 
@@ -45,7 +61,7 @@ type RunEntry struct {
 	Note     string
 	Receipts int
 	// These are what its receipts name. Files are those that it was imported from.
-	Models, GPUs, Backends, Files []string
+	Hosts, Models, GPUs, Backends, Files []string
 }
 
 // A RunChoice narrows the list of runs. An empty field leaves out nothing.
@@ -88,6 +104,7 @@ func (s *Store) BrowseRuns(ctx context.Context, choice RunChoice, offset, limit 
 	}
 	rows, _ := s.pool.Query(ctx, `
 		select `+outcome+`, coalesce(run.note, ''), own.receipts,
+			array(select distinct host from benchd_private.workloads where id = any(own.workloads) and host is not null order by 1),
 			array(select distinct model from benchd_private.workloads where id = any(own.workloads) and model is not null order by 1),
 			array(select distinct gpu from benchd_private.workloads where id = any(own.workloads) and gpu is not null order by 1),
 			array(select distinct conditions ->> 'backends' from benchd_private.contexts where id = any(own.contexts) and conditions ? 'backends' order by 1),
@@ -100,6 +117,7 @@ func (s *Store) BrowseRuns(ctx context.Context, choice RunChoice, offset, limit 
 			select count(*) as receipts, array_agg(distinct workload_id) as workloads, array_agg(distinct context_id) as contexts,
 				array_agg(distinct form_id) filter (where run.kind = 'import') as forms
 			from benchd_private.receipts where run_id = run.id) own
+		cross join (select null::text as host, null::int[] as workloads) part
 		order by started_at desc, id desc`, append([]any{s.replanned()}, args...)...)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[RunEntry])
 }
@@ -114,18 +132,21 @@ func (s *Store) RunChoices(ctx context.Context) (map[string][]string, error) {
 	return map[string][]string{"sweep": sweeps, "host": hosts, "kind": kinds}, err
 }
 
-// RunsSince returns the sweeps' runs and the dated imports since a time, newest first. A job that
-// has no run counts as one if a schedule queued it, or if it failed or was refused.
+// RunsSince returns the sweeps' runs and the dated imports since a time, newest first. An import comes once
+// for each of its hosts. A job that has no run counts as one if a schedule queued it, or if it failed or was refused.
 func (s *Store) RunsSince(ctx context.Context, since time.Time) ([]RunOutcome, error) {
 	rows, _ := s.pool.Query(ctx, `
 		select `+outcome+` from benchd_private.runs run
+		left join lateral (
+			select coalesce(host, run.host) as host, array_agg(id) as workloads from benchd_private.workloads
+			where run.kind = 'import' and id = any(array(select distinct workload_id from benchd_private.receipts where run_id = run.id)) group by 1) part on true
 		where (kind = 'import' or kind = 'run' and sweep is not null) and started_at >= $1 and not misdated and not `+undated+`
 		union all
-		select q.run, 'run', q.sweep, q.host, coalesce(q.started_at, q.submitted_at), q.finished_at, false, false, 0, false, q.state
+		select q.run, 'run', q.sweep, q.host, coalesce(q.started_at, q.submitted_at), q.finished_at, false, false, 0, false, false, q.state
 		from benchd.queue q
 		where (q.finished_at is null or q.finished_at >= $1) and (q.kind = 'tick' or q.kind = 'submission' and q.state in ('failed', 'refused'))
 			and not exists (select from benchd_private.runs where name = q.run)
-		order by 5 desc, 1`, since)
+		order by 5 desc, 1, 4`, since)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[RunOutcome])
 }
 

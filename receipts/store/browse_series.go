@@ -21,10 +21,12 @@ type SeriesEntry struct {
 	Lane       string
 	// Recent holds the medians of the latest runs that have one, oldest first.
 	Recent []float64
-	// The rest is of the newest run. LastAt is nil if it is undated, and Failures counts what is neither ok nor skipped.
+	// The rest is of the newest run. LastAt is nil if it is undated, and Failures counts the launches without a result.
 	LastAt       *time.Time
 	OK, Failures int
 	Backends     string
+	// Missing is set if an alert says that it failed in a later run, in which it has no receipt.
+	Missing bool
 }
 
 // BrowseSeries returns the series that have a matching receipt, in the order of
@@ -36,7 +38,10 @@ func (s *Store) BrowseSeries(ctx context.Context, selector receipts.Selector, af
 	}
 	rows, _ := s.pool.Query(ctx, `
 		select shown.series::text, w.conditions, w.metric, w.lane, coalesce(recent.medians, '{}'), recent.last_at, coalesce(recent.ok, 0), coalesce(recent.failures, 0),
-			coalesce((select conditions ->> 'backends' from benchd_private.contexts where id = recent.context), '')
+			coalesce((select conditions ->> 'backends' from benchd_private.contexts where id = recent.context), ''),
+			exists (
+				select from benchd_private.alert_series m join benchd_private.alerts a on a.id = m.alert_id
+				where m.series = shown.series and a.kind = 'failed' and m.recovered_at is null and m.latest > recent.last_at)
 		from unnest($1::uuid[]) with ordinality as shown (series, place)
 		cross join lateral (select * from benchd_private.workloads where series = shown.series limit 1) w
 		cross join lateral (
@@ -50,11 +55,13 @@ func (s *Store) BrowseSeries(ctx context.Context, selector receipts.Selector, af
 					coalesce(max(r.context_id) filter (where r.status = 'ok'), max(r.context_id)) as context,
 					row_number() over (order by max(r.measured_at) desc nulls last, r.run_id desc) as age
 				from benchd_private.workloads member cross join lateral (
-					select r.id, r.run_id, r.context_id, r.form_id, r.status, r.value, r.measured_at from benchd_private.receipts r
+					select r.id, r.run_id, r.context_id, r.form_id, r.value, r.measured_at,
+						case when `+measuredNothing+` then 'failed' else r.status end as status
+					from benchd_private.receipts r
 					where r.workload_id = member.id and r.status <> 'skipped' and r.run_id not in (`+outsideSeries+`)
 					order by r.measured_at desc nulls last limit 150) r
 				where member.series = shown.series and r.id not in (select receipt_id from benchd_private.standing_retractions)
-					and (r.status = 'ok' or not exists (select from benchd_private.forms f where f.id = r.form_id and f.fixed ? 'retried'))
+					and (r.status = 'ok' or not `+retried+`)
 				group by r.run_id order by age limit 30) runs) recent
 		order by place`, ids)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[SeriesEntry])

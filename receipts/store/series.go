@@ -185,7 +185,7 @@ const selectReadings = `
 		select run_id, context_id, form_id, id, measured_at, status, value, peak_mem_gb from benchd_private.receipts
 		where workload_id = wanted.workload and measured_at is null offset 0) r
 	where r.status <> 'skipped' and r.run_id not in (` + outsideSeries + `)
-		and (r.status = 'ok' or not exists (select from benchd_private.forms f where f.id = r.form_id and f.fixed ? 'retried'))
+		and (r.status = 'ok' or not ` + retried + `)
 		and not exists (select from benchd_private.standing_retractions x where x.receipt_id = r.id)`
 
 func (r *seriesReader) read(ctx context.Context, spans []Span) ([]Series, error) {

@@ -181,29 +181,26 @@ func nextTick(due time.Time) string {
 
 func lastNightTile(sweeps []sweepRow, newest []store.RunEntry, now time.Time) tile {
 	t := tile{Name: "Last 24 hours", Link: "/runs"}
-	var runs, troubled, missed, waiting, cancelled int
-	for _, row := range sweeps {
-		if row.Badge.Text == "missed" {
-			missed++
+	var runs, troubled, waiting, cancelled int
+	missed := lo.CountBy(sweeps, func(row sweepRow) bool { return row.Badge.Text == "missed" })
+	all := lo.FlatMap(sweeps, func(row sweepRow, _ int) []store.RunOutcome { return row.runs })
+	for _, run := range mapped(lo.PartitionBy(all, func(run store.RunOutcome) string { return run.ID }), worstOf) {
+		state := badgeOf(stateOf(run))
+		switch {
+		case run.Job == string(queue.Queued):
+			waiting++
+		case now.Sub(run.StartedAt) > 24*time.Hour:
+			continue
+		case run.Job == string(queue.Cancelled):
+			cancelled++
+		case state.gravity() >= 0:
+			troubled++
 		}
-		for _, run := range row.runs {
-			state := badgeOf(stateOf(run))
-			switch {
-			case run.Job == string(queue.Queued):
-				waiting++
-			case now.Sub(run.StartedAt) > 24*time.Hour:
-				continue
-			case run.Job == string(queue.Cancelled):
-				cancelled++
-			case state.gravity() >= 0:
-				troubled++
-			}
-			if !neverBegan(run) {
-				runs++
-			}
-			if state.gravity() >= 0 {
-				t.Tone = "warn"
-			}
+		if !neverBegan(run) {
+			runs++
+		}
+		if state.gravity() >= 0 {
+			t.Tone = "warn"
 		}
 	}
 	counted := func(n int, what string) string { return lo.Ternary(n > 0, fmt.Sprint(n, " ", what), "") }

@@ -174,7 +174,7 @@ func latestOf(entry store.SeriesEntry) cell {
 		value = measure(&entry.Recent[len(entry.Recent)-1], entry.Metric)
 	}
 	switch {
-	case entry.Failures > 0 && entry.OK == 0:
+	case entry.Missing, entry.Failures > 0 && entry.OK == 0:
 		return cell{Badge: badgeOf("failing"), Detail: labelled("last good:", value)}
 	case entry.Failures > 0:
 		return cell{Badge: badgeOf("some failed"), Text: value}
@@ -208,11 +208,13 @@ func (v visit) runList() (page, error) {
 		}
 		l.Table.Rows = append(l.Table.Rows, slices.Concat(
 			[]cell{{Text: run.ID, Link: runLink(run.ID), Code: true}, {Badge: badgeOf(stateOf(run.RunOutcome))}, source},
-			texts(someOf(run.Models), joined(" · ", someOf(run.GPUs), someOf(run.Backends), run.Host), startOf(run.RunOutcome), took(run.Kind, run.StartedAt, run.FinishedAt)),
+			texts(someOf(run.Models), joined(" · ", someOf(run.GPUs), someOf(run.Backends), hostsOf(run)), startOf(run.RunOutcome), took(run.Kind, run.StartedAt, run.FinishedAt)),
 			[]cell{count, {Detail: run.Note}}))
 	}
 	return l.pageOf("Runs", err)
 }
+
+func hostsOf(run store.RunEntry) string { return cmp.Or(someOf(run.Hosts), run.Host) }
 
 // withItsFolder shortens a path. Files of results often share a name, and differ in their folder.
 func withItsFolder(file string) string {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/queue"
+	"github.com/benchd-dev/benchd/orchestrator/tracking"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/formats"
 )
@@ -21,6 +22,7 @@ func (s *site) importResults(file, sweep string, all ...receipts.Receipt) {
 	var lines bytes.Buffer
 	for _, r := range all {
 		line := map[string]any{"conditions": r.Conditions, "status": cmp.Or(r.Status, receipts.OK), "value": r.Value, "measured_at": r.MeasuredAt, "reason": r.Reason}
+		line["observations"] = r.Observations
 		s.must(json.NewEncoder(&lines).Encode(line))
 	}
 	_, err := s.db.Import(s.Context(), formats.NewReader(&lines, formats.Options{Name: file, Sweep: sweep}).Records())
@@ -58,6 +60,41 @@ func TestImportedNightsCountInTheMorning(t *testing.T) {
 	if list := s.get("/series", http.StatusOK, "last good: 100"); strings.Count(list, "</span> failing</span>") != 2 {
 		t.Errorf("two series should be failing:\n%s", list)
 	}
+}
+
+func TestOneFileOfSeveralHostsIsJudgedHostByHost(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	now := time.Now()
+	result := func(host, test string, daysAgo int, value float64) receipts.Receipt {
+		return receipts.Receipt{Value: new(value), MeasuredAt: new(now.AddDate(0, 0, -daysAgo)), Conditions: receipts.Conditions{"host": host, "test": test}}
+	}
+	failure := func(host, test, observed string) receipts.Receipt {
+		r := result(host, test, 0, 0)
+		r.Status, r.Reason, r.Value, r.Observations = receipts.Failed, "it crashed", nil, map[string]any{observed: true}
+		return r
+	}
+	all := []receipts.Receipt{
+		failure("blind", "", "tests_unknown"), failure("retried", "tg1", "retried"), result("retried", "tg1", 0, 9), result("zero", "tg1", 0, 0), result("withdrawn", "tg1", 0, 9),
+	}
+	for days := 3; days > 0; days-- {
+		all = append(all, result("blind", "tg1", days, 8), result("zero", "tg1", days, 7))
+	}
+	s.importResults("nights.jsonl", "", all...)
+	_, err := s.db.Retract(t.Context(), receipts.Selector{receipts.Is("host", "withdrawn")}, "the fan was off", "test")
+	s.must(err)
+	_, err = tracking.Check(t.Context(), s.db, tracking.Options{})
+	s.must(err)
+
+	home := s.get("/", http.StatusOK, "1 run<", "1 with trouble")
+	for host, state := range map[string]string{"retried": "ok", "zero": "failed", "withdrawn": "retracted", "blind": "failed"} {
+		before, _, found := strings.Cut(home, ">"+host+" · started")
+		if row := before[strings.LastIndex(before, "<li>")+1:]; !found || !strings.Contains(row, "</span> "+state+"</span>") {
+			t.Errorf("%s is not %s:\n%s", host, state, row)
+		}
+	}
+	s.get("/series", http.StatusOK, "last good: 7", "last good: 8")
+	s.get("/runs/"+s.one(`select run from benchd.receipts where value = 0`), http.StatusOK, "blind, retried and 2 more", "it measured 0")
 }
 
 func TestAnOldOKDoesNotStandForARunThatNeverBegan(t *testing.T) {

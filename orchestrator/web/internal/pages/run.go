@@ -137,7 +137,7 @@ func (v visit) run() (page, error) {
 
 func (view *runView) describe(entry store.RunEntry, all []receipts.Receipt) {
 	run := view.Run
-	about := []string{joined(" · ", someOf(entry.Files), run.Host), startOf(entry.RunOutcome), "", "", report.Count(entry.Receipts, "receipt"), ""}
+	about := []string{joined(" · ", someOf(entry.Files), hostsOf(entry)), startOf(entry.RunOutcome), "", "", report.Count(entry.Receipts, "receipt"), ""}
 	if length := took(run.Kind, run.StartedAt, run.FinishedAt); length != "" {
 		about[2] = "took " + length
 	}
@@ -189,6 +189,8 @@ func stateOf(run store.RunOutcome) string {
 		return "interrupted"
 	case run.FinishedAt == nil && run.Kind != receipts.ImportedRun:
 		return "unfinished"
+	case run.Retracted:
+		return "retracted"
 	case run.Failures > 0 && run.Measured:
 		return "some failed"
 	case run.Failures > 0:
