@@ -51,7 +51,7 @@ from_apt() {
 		have sudo || return 1
 		sudo=sudo
 	fi
-	$sudo apt-get update -qq && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1"
+	$sudo apt-get update -qq && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1"
 }
 
 has_postgres() {

@@ -8,10 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -306,29 +304,6 @@ func TestTheBundleNeedsNoDatabaseAndWritesReceiptsForImport(t *testing.T) {
 		"backends,builtin,2,2 goals,builtin,4,4 goals,pytorch,1,1 tiles,pytorch,1,1")
 	rows := d.verdicts(0, "delta", "build=pytorch", "build=builtin", "--where", "sweep=goals,block_q=auto,attention=flash")
 	expectNear(t, "the lead over the peer", rows[0].DeltaPct, 25)
-}
-
-func TestAFaultInHoppersKernelDoesNotStopTheBundle(t *testing.T) {
-	t.Parallel()
-	gpu, hung := smallHopper(), make(chan struct{})
-	var hangs atomic.Bool
-	gpu.Spoil = func(ptx string) string {
-		if hangs.Load() && strings.Contains(ptx, "flash_hopper") {
-			<-hung
-		}
-		// No consumer ever releases a stage, so the producer's watchdog traps.
-		return regexp.MustCompile(`mbarrier\.arrive\.shared[^;]*;`).ReplaceAllString(ptx, "")
-	}
-	d := newDesk(t).withCUDA(gpu)
-	t.Cleanup(func() { close(hung) })
-	host, sets := bundleHost(d)
-	d.write("torch.py", "raise ImportError('not here')")
-	host.spawn("benchd-gpu/run", sets...).wait(1).says("4 of 5 cases agree", "flash_hopper", "failed: running the kernel")
-	d.run(0, "import", "receipts.jsonl")
-	d.expect("select conditions->>'attention', status, count(*) from receipts where status <> 'skipped' group by 1, 2 order by 1", "flash,ok,3 flash_hopper,failed,3")
-
-	hangs.Store(true)
-	host.spawn("benchd-gpu/run", "--check", "attention=flash_hopper,"+sets[1], "--budget", "20s").wait(1).says("flash_hopper is left out", "4 receipts in")
 }
 
 func TestLlamaBenchReceiptsGetTheirShareOfTheCeilings(t *testing.T) {

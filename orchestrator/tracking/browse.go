@@ -47,6 +47,15 @@ func ActiveAlerts(ctx context.Context, db *store.Store) (open, confirmed int, er
 	return open, confirmed, err
 }
 
+// LastFailures returns when each of these series last failed, if an alert says that it has not recovered.
+// A launch that crashed before naming its tests leaves no receipt in the series itself.
+func LastFailures(ctx context.Context, db *store.Store, series []string) (failures map[string]time.Time, err error) {
+	err = db.Pool().QueryRow(ctx, `
+		select json_object_agg(series, latest order by latest) from benchd_private.alert_series m join benchd_private.alerts a on a.id = m.alert_id
+		where m.series = any($1::uuid[]) and a.kind = 'failed' and m.recovered_at is null`, series).Scan(&failures)
+	return failures, err
+}
+
 // AlertInBrief is Alert with only so many of its largest steps. It also returns how many it has.
 func AlertInBrief(ctx context.Context, db *store.Store, id int64, steps int) (alert receipts.Alert, series int, err error) {
 	err = db.Pool().QueryRow(ctx, `

@@ -62,3 +62,10 @@ func TestAShellSweepsFolder(t *testing.T) {
 		t.Errorf("named alone, the failure is %s", show(alone, "id"))
 	}
 }
+
+func TestEachHostOfAFileHasItsOwnRun(t *testing.T) {
+	records := mustRead(t, "host,test,tok_per_sec\na,pp1,1\nb,pp1,2\na,tg1,3\n")
+	if records[0].Run == records[1].Run || records[0].Run != records[2].Run || records[1].RunDetails.Host != "b" {
+		t.Errorf("the runs are %s, %s and %s", records[0].Run, records[1].Run, records[2].Run)
+	}
+}

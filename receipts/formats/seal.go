@@ -31,7 +31,7 @@ type sealer struct {
 	launch  *launchFiles
 	now     time.Time
 	// runs are named after their first receipt, so a file that has grown keeps its runs.
-	runs    map[buildAndDay]string
+	runs    map[runKey]string
 	details map[string]*receipts.RunDetails
 	// seen counts the results that are alike.
 	seen      map[uint64]uint32
@@ -40,10 +40,10 @@ type sealer struct {
 	hasher resultid.Hasher
 }
 
-type buildAndDay struct{ build, commit, day string }
+type runKey struct{ host, build, commit, day string }
 
 func newSealer(s *scanner, launch *launchFiles) *sealer {
-	runs := map[buildAndDay]string{}
+	runs := map[runKey]string{}
 	if launch != nil && launch.sweep != nil {
 		runs = launch.sweep.runs
 	}
@@ -156,9 +156,9 @@ func (s *sealer) identify(r result) string {
 	return resultid.Nth(sum, s.seen[short])
 }
 
-// runOf splits a text by build and day.
+// runOf splits a text by host, build and day.
 func (s *sealer) runOf(r receipts.Receipt) string {
-	group := buildAndDay{r.Conditions["build"], r.Conditions["commit"], "undated"}
+	group := runKey{r.Conditions["host"], r.Conditions["build"], r.Conditions["commit"], "undated"}
 	if r.MeasuredAt != nil {
 		group.day = r.MeasuredAt.UTC().Format("20060102")
 	}
@@ -166,7 +166,7 @@ func (s *sealer) runOf(r receipts.Receipt) string {
 	if !known {
 		sum := sha256.Sum256([]byte(r.ID))
 		run = group.day + "-" + resultid.Encoding.EncodeToString(sum[:5])
-		s.runs[buildAndDay{strings.Clone(group.build), strings.Clone(group.commit), group.day}] = run
+		s.runs[runKey{strings.Clone(group.host), strings.Clone(group.build), strings.Clone(group.commit), group.day}] = run
 	}
 	return run
 }

@@ -24,7 +24,7 @@ const (
 type sweepFolder struct {
 	dir, name string
 	// runs are shared by its files.
-	runs map[buildAndDay]string
+	runs map[runKey]string
 	// environment is nil until it has been read.
 	environment receipts.Conditions
 	first       *receipts.Record
@@ -41,7 +41,7 @@ func (all sweepFolders) file(path string, err error) File {
 	sweep, known := all[dir]
 	if !known {
 		if raw, err := os.Stat(filepath.Join(dir, rawFolder)); err == nil && raw.IsDir() || isFile(filepath.Join(dir, environmentFile)) {
-			sweep = &sweepFolder{dir: dir, name: filepath.Base(dir), runs: map[buildAndDay]string{}}
+			sweep = &sweepFolder{dir: dir, name: filepath.Base(dir), runs: map[runKey]string{}}
 		}
 		all[dir] = sweep
 	}

@@ -25,8 +25,6 @@ type SeriesEntry struct {
 	LastAt       *time.Time
 	OK, Failures int
 	Backends     string
-	// Missing is set if an alert says that it failed in a later run, in which it has no receipt.
-	Missing bool
 }
 
 // BrowseSeries returns the series that have a matching receipt, in the order of
@@ -38,10 +36,7 @@ func (s *Store) BrowseSeries(ctx context.Context, selector receipts.Selector, af
 	}
 	rows, _ := s.pool.Query(ctx, `
 		select shown.series::text, w.conditions, w.metric, w.lane, coalesce(recent.medians, '{}'), recent.last_at, coalesce(recent.ok, 0), coalesce(recent.failures, 0),
-			coalesce((select conditions ->> 'backends' from benchd_private.contexts where id = recent.context), ''),
-			exists (
-				select from benchd_private.alert_series m join benchd_private.alerts a on a.id = m.alert_id
-				where m.series = shown.series and a.kind = 'failed' and m.recovered_at is null and m.latest > recent.last_at)
+			coalesce((select conditions ->> 'backends' from benchd_private.contexts where id = recent.context), '')
 		from unnest($1::uuid[]) with ordinality as shown (series, place)
 		cross join lateral (select * from benchd_private.workloads where series = shown.series limit 1) w
 		cross join lateral (

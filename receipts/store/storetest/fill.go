@@ -35,10 +35,12 @@ func (h History) Fill(t testing.TB, db *store.Store) {
 			t.Fatal(err)
 		}
 	}
-	for _, script := range []string{fmt.Sprintf(copyRounds, h.Nights, h.Rounds), "select benchd_private.summarise()", "vacuum analyze"} {
-		if _, err := db.Pool().Exec(t.Context(), script); err != nil {
-			t.Fatal(err)
-		}
+	if _, err := db.Pool().Exec(t.Context(), fmt.Sprintf(copyRounds, h.Nights, h.Rounds)); err != nil {
+		t.Fatal(err)
+	}
+	db.Summarise(t.Context())
+	if _, err := db.Pool().Exec(t.Context(), "vacuum analyze"); err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -7,10 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/report"
@@ -43,10 +40,8 @@ func (v visit) compare() (page, error) {
 		return p, errors.Join(v.offerMenus(view), v.suggestComparisons(view))
 	}
 	err := v.readSelectors(view)
-	// The menus take as long as a small comparison, and need not wait for it.
-	var menus errgroup.Group
-	if !v.query.Has("o") {
-		menus.Go(func() error { return v.offerMenus(view) })
+	if !v.query.Has("o") && (err == nil || isAsked(err)) {
+		err = cmp.Or(v.offerMenus(view), err)
 	}
 	var query store.DeltaQuery
 	if err == nil {
@@ -58,7 +53,7 @@ func (v visit) compare() (page, error) {
 	} else if err == nil {
 		rows, unshown, err = v.db.DeltaHead(v.Context(), query, mostRows)
 	}
-	switch err = cmp.Or(menus.Wait(), err); {
+	switch {
 	case err == nil:
 	case v.query.Has("o"):
 		return p, err
@@ -107,13 +102,10 @@ func (v visit) compare() (page, error) {
 func (v visit) readSelectors(view *compareView) (err error) {
 	names, texts := []string{"base", "candidate", "where"}, []*string{&view.Base, &view.Candidate, &view.Where}
 	readings := make([]reading, len(names))
-	var readers sync.WaitGroup
-	faults := make([]error, len(names))
 	for i, aim := range []purpose{naming, naming, searching} {
-		readers.Go(func() { readings[i], faults[i] = v.read(*texts[i], aim) })
-	}
-	if readers.Wait(); cmp.Or(faults...) != nil {
-		return cmp.Or(faults...)
+		if readings[i], err = v.read(*texts[i], aim); err != nil {
+			return err
+		}
 	}
 	readings[0].agreeWith(readings[1])
 	readings[1].agreeWith(readings[0])

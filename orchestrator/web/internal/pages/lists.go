@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 
+	"github.com/benchd-dev/benchd/orchestrator/tracking"
 	"github.com/benchd-dev/benchd/orchestrator/web/internal/chart"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -139,6 +141,10 @@ func (v visit) seriesList() (page, error) {
 	if l.Filter, selector, err = v.selectorFilter(nil); err == nil {
 		entries, err = v.db.BrowseSeries(v.Context(), selector, v.param("after"), pageSize+1)
 	}
+	var failures map[string]time.Time
+	if err == nil {
+		failures, err = tracking.LastFailures(v.Context(), v.db, mapped(entries, func(entry store.SeriesEntry) string { return entry.ID }))
+	}
 	if v.param("after") != "" {
 		l.Pages = []link{{Text: "← First page", Link: v.here("after", "")}}
 	}
@@ -158,7 +164,7 @@ func (v visit) seriesList() (page, error) {
 		if entry.LastAt == nil && entry.OK+entry.Failures > 0 {
 			when = "undated"
 		}
-		latest.Rows, history.Rows = append(latest.Rows, []cell{latestOf(entry)}), append(history.Rows, []cell{{Spark: chart.Spark(entry.Recent)}, {Text: when}})
+		latest.Rows, history.Rows = append(latest.Rows, []cell{latestOf(entry, failures[entry.ID])}), append(history.Rows, []cell{{Spark: chart.Spark(entry.Recent)}, {Text: when}})
 	}
 	if len(selector) > 0 && len(entries) > 2 {
 		l.Actions = []link{{Text: "Chart these", Link: address("/report", "q", selector.String())}}
@@ -168,13 +174,13 @@ func (v visit) seriesList() (page, error) {
 }
 
 // latestOf never lets an older run's value stand for a newer run that failed.
-func latestOf(entry store.SeriesEntry) cell {
+func latestOf(entry store.SeriesEntry, lastFailure time.Time) cell {
 	var value string
 	if len(entry.Recent) > 0 {
 		value = measure(&entry.Recent[len(entry.Recent)-1], entry.Metric)
 	}
 	switch {
-	case entry.Missing, entry.Failures > 0 && entry.OK == 0:
+	case entry.LastAt != nil && lastFailure.After(*entry.LastAt), entry.Failures > 0 && entry.OK == 0:
 		return cell{Badge: badgeOf("failing"), Detail: labelled("last good:", value)}
 	case entry.Failures > 0:
 		return cell{Badge: badgeOf("some failed"), Text: value}

@@ -21,7 +21,7 @@ func (s *site) importResults(file, sweep string, all ...receipts.Receipt) {
 	s.Helper()
 	var lines bytes.Buffer
 	for _, r := range all {
-		line := map[string]any{"conditions": r.Conditions, "status": cmp.Or(r.Status, receipts.OK), "value": r.Value, "measured_at": r.MeasuredAt, "reason": r.Reason}
+		line := map[string]any{"conditions": r.Conditions, "status": cmp.Or(r.Status, receipts.OK), "value": r.Value, "measured_at": r.MeasuredAt, "run": r.Run, "reason": r.Reason}
 		line["observations"] = r.Observations
 		s.must(json.NewEncoder(&lines).Encode(line))
 	}
@@ -76,6 +76,10 @@ func TestOneFileOfSeveralHostsIsJudgedHostByHost(t *testing.T) {
 	}
 	all := []receipts.Receipt{
 		failure("blind", "", "tests_unknown"), failure("retried", "tg1", "retried"), result("retried", "tg1", 0, 9), result("zero", "tg1", 0, 0), result("withdrawn", "tg1", 0, 9),
+	}
+	// A file is split by host unless it names its run.
+	for i := range all {
+		all[i].Run = "tonight"
 	}
 	for days := 3; days > 0; days-- {
 		all = append(all, result("blind", "tg1", days, 8), result("zero", "tg1", days, 7))
