@@ -92,6 +92,15 @@ func (s *Store) Mentions(ctx context.Context, word string) ([]Mention, error) {
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Mention])
 }
 
+// ExactMentions is Mentions for the values that are the very word. Indexes find those.
+func (s *Store) ExactMentions(ctx context.Context, word string) ([]Mention, error) {
+	rows, _ := s.pool.Query(ctx, `
+		select key, $1::text
+		from unnest('{model,quant,test,build,commit,backends,gpu,host,cpu,attention,precision,shape,driver,sweep,run}'::text[]) with ordinality as keys (key, rank)
+		where benchd_private.matches_any(array[row(key, $1, null)::benchd_private.term], resolve => true) order by rank`, receipts.Storable(word))
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Mention])
+}
+
 // Has reports whether a receipt matches.
 func (s *Store) Has(ctx context.Context, selector receipts.Selector) (found bool, err error) {
 	err = s.pool.QueryRow(ctx, `select benchd_private.matches_any(benchd_private.terms($1), resolve => true)`, receipts.Storable(selector.String())).Scan(&found)

@@ -89,7 +89,13 @@ func (v visit) meaningOf(parts []string, aim purpose) (reading, error) {
 		return reading{{typed: typed, terms: []string{typed}}}, nil
 	}
 	word := selector[0].Value()
-	mentions, err := v.db.Mentions(v.Context(), word)
+	var mentions []store.Mention
+	if aim == naming {
+		mentions, err = v.db.ExactMentions(v.Context(), word)
+	}
+	if err == nil && len(mentions) == 0 {
+		mentions, err = v.db.Mentions(v.Context(), word)
+	}
 	if err != nil {
 		return nil, err
 	}
