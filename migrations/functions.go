@@ -13,7 +13,7 @@ import (
 var functions embed.FS
 
 // functionFiles are edited in place. Each uses only those before it.
-var functionFiles = []string{"selectors", "metrics", "summaries", "points", "pairs", "omissions", "estimates", "warnings", "verdicts", "delta", "overall"}
+var functionFiles = []string{"selectors", "metrics", "summaries", "points", "sides", "pairs", "omissions", "estimates", "warnings", "verdicts", "delta", "overall"}
 
 // dropFunctions spares those of triggers, views and River, which the numbered
 // files own. It does not cascade, so nothing of a user's can go with them. The
