@@ -40,7 +40,7 @@ func (a *app) demo(ctx context.Context) error {
 		return usageErrorf("demo prints several reports, as a table or md; afterwards, ls and delta give them as %s", a.format)
 	}
 	if _, ok := userdirs.LlamaTool("llama-bench"); !ok {
-		return errors.New(`the demo needs llama-bench; "make demo" installs it, as does the package llama.cpp of conda-forge or Homebrew`)
+		return errors.New("the demo needs llama-bench" + getLlama)
 	}
 	s, err := writeDemoSweep()
 	if err != nil {

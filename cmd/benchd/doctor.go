@@ -106,7 +106,6 @@ func checkLocks() finding {
 }
 
 func checkPrograms(ctx context.Context) []finding {
-	const getLlama = `; install llama.cpp with conda or Homebrew, put your own build on PATH, or in a clone run "make demo"`
 	bench := finding{"llama-bench", missing, "not on PATH" + getLlama}
 	if path, ok := userdirs.LlamaTool("llama-bench"); ok {
 		bench = finding{"llama-bench", fine, path}
@@ -205,3 +204,5 @@ func checkNoise(ctx context.Context, host *devices.Host) (findings []finding) {
 	}
 	return findings
 }
+
+const getLlama = `; to install llama.cpp, run "make demo" in a clone or "sh /usr/share/benchd/tools.sh demo" with the .deb, or put your own build on PATH`

@@ -315,7 +315,7 @@ func (s *Sweep) setModels(values []string, dir string) error {
 		case notShape == nil:
 			chosen = append(chosen, model{Source: models.Source{Shape: shape.Name}})
 		default:
-			return fmt.Errorf("the model %q is no file, no model of the sweep and no shape; %s", value, suggest.Hint(value, append(names, "tiny")))
+			return fmt.Errorf("the model %q is no file, no model of the sweep and no shape; give a .gguf file's path or hf:OWNER/REPO:QUANT, or %s", value, suggest.Hint(value, append(names, "tiny")))
 		}
 	}
 	s.models = chosen
