@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/benchd-dev/benchd/orchestrator/devices/nvmltest"
-	"github.com/benchd-dev/benchd/receipts"
 )
 
 var (
@@ -128,9 +127,9 @@ func TestFaults(t *testing.T) {
 	for _, daemon := range slices.Concat(all, daemons) {
 		launches += strings.Count(daemon.stderr.String(), "msg=launch ")
 	}
-	t.Logf("%v: %s runs, %d receipts (%d ok) from %d launches", injected, d.ask("select count(*) from queue"), stored, len(d.receipts("status="+string(receipts.OK))), launches)
+	t.Logf("%v: %s runs, and receipts of %d of %d launches", injected, d.ask("select count(*) from queue"), stored, launches)
 	if most := stored + 8*(injected["daemon killed"]+len(daemons)); launches > most {
-		t.Errorf("%d launches left only %d receipts", launches, stored)
+		t.Errorf("of %d launches, only %d left receipts", launches, stored)
 	}
 }
 
