@@ -92,6 +92,8 @@ func TestTheTutorialWorksAsTyped(t *testing.T) {
 			first, _, _ := strings.Cut(text, "\n")
 			// Which columns a verdict has depends on how many rounds its budget allowed.
 			first, _, _ = strings.Cut(first, "change")
+			// A child's memory is unknown if benchd is larger, as it is under the race detector.
+			first, _, _ = strings.Cut(first, "peak memory")
 			if shown++; !strings.Contains(printed, strings.Join(strings.Fields(first), " ")) {
 				t.Errorf("it shows %q, and prints: %s", first, printed)
 			}
