@@ -21,6 +21,9 @@ import (
 // hostile is a formula, markup, two ways to begin an ANSI escape, and a turn of the text's direction.
 const hostile = "=cmd()<script>x<b>\x1b[31m\u009b31m\u202e"
 
+// nearMiss matches no receipt, and the error names the hostile label as the nearest.
+const nearMiss = "label==cnd()<script>x<b>[31m31m"
+
 // showNoText are the commands that print nothing that a file, a child or another user has written.
 var showNoText = []string{
 	"alerts test", "demo", "db url", "db start", "db stop", "db backup", "db restore", "db retention", "db reader",
@@ -110,7 +113,7 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "runs"},
 		{command: "ls"},
 		{command: "ls", args: []string{"--limit", "0"}},
-		{command: "ls", args: []string{"label=misspelt"}},
+		{command: "ls", args: []string{nearMiss}},
 		{command: "show", args: []string{queued.ID, "--raw"}},
 		{command: "report", args: []string{queued.Run}},
 		{command: "delta", args: []string{"build=*100", "build=*80"}},
@@ -124,7 +127,7 @@ func TestALabelStaysTextInEveryFormatOfEveryCommand(t *testing.T) {
 		{command: "import", args: []string{hostile + ".csv", "--dry-run"}},
 		{command: "export"},
 		{command: "retract", args: []string{hostile, "--undo"}},
-		{command: "verify", args: []string{"label=misspelt"}},
+		{command: "verify", args: []string{nearMiss}},
 		{command: "db deliver", args: []string{hostile}},
 		{command: "cache", on: d.with("BENCHD_HOME=" + d.dir + "/" + hostile)},
 		{command: "cache prune", args: []string{"--dry-run", "--unused", hostile}},
