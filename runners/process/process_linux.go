@@ -1,14 +1,13 @@
 package process
 
 import (
-	"bytes"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -31,26 +30,21 @@ func peakResident(usage *syscall.Rusage) int64 {
 
 // ShareOneCPU moves every thread of the children to the CPU that the caller is on. Where that is not allowed, they stay.
 func ShareOneCPU(children ...Child) {
-	// The fields of stat that follow the program's name begin with the third.
-	field := func(file string, number int) int {
-		stat, _ := os.ReadFile(file) // its process may have ended
-		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > number-3 {
-			value, _ := strconv.Atoi(fields[number-3])
-			return value
-		}
-		return -1
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return
 	}
-	const group, processor = 5, 39
+	// What cannot be read has ended, and belongs to no child.
+	caller, _ := proc.Thread(os.Getpid(), unix.Gettid())
+	here, _ := caller.Stat()
 	var only unix.CPUSet
-	only.Set(max(0, field("/proc/thread-self/stat", processor)))
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, folder := range processes {
-		if id := field(folder+"/stat", group); id > 0 && slices.Contains(children, Child{id}) {
-			threads, _ := os.ReadDir(folder + "/task")
+	only.Set(int(here.Processor))
+	processes, _ := proc.AllProcs()
+	for _, one := range processes {
+		if stat, _ := one.Stat(); stat.PGRP > 0 && slices.Contains(children, Child{stat.PGRP}) {
+			threads, _ := proc.AllThreads(one.PID)
 			for _, thread := range threads {
-				if id, err := strconv.Atoi(thread.Name()); err == nil {
-					_ = unix.SchedSetaffinity(id, &only)
-				}
+				_ = unix.SchedSetaffinity(thread.PID, &only)
 			}
 		}
 	}

@@ -38,7 +38,7 @@ func verdictsOf(whole report.Report, unshown int) *verdictsView {
 	}
 	means, total := whole.Table.Rows[len(rows):], len(rows)+unshown
 	shown := lo.Range(len(rows))
-	if len(rows) > mostRows || unshown > 0 {
+	if total > mostRows {
 		// What is cut must not be what the reader came for.
 		urgent := []receipts.Verdict{receipts.Faster, receipts.Slower, receipts.CandidateFailed}
 		slices.SortStableFunc(shown, func(a, b int) int {
