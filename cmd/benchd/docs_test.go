@@ -93,7 +93,9 @@ func TestTheTutorialWorksAsTyped(t *testing.T) {
 			// Which columns a verdict has depends on how many rounds its budget allowed.
 			first, _, _ = strings.Cut(first, "change")
 			// A child's memory is unknown if benchd is larger, as it is under the race detector.
-			first, _, _ = strings.Cut(first, "peak memory")
+			if strings.Contains(os.Getenv("GOFLAGS"), "-race") {
+				first, _, _ = strings.Cut(first, "peak memory")
+			}
 			if shown++; !strings.Contains(printed, strings.Join(strings.Fields(first), " ")) {
 				t.Errorf("it shows %q, and prints: %s", first, printed)
 			}

@@ -67,7 +67,8 @@ status=0
 job ab sweep.yaml quant=Q8_0 quant=Q4_K_M --max-rounds 1 --fail-on faster,slower,same,inconclusive,unreplicated || status=$?
 [ $status = 3 ] || fail "the gate's status is $status: $(cat jobs/benchd-3.log)"
 says "new" benchd import jobs/benchd-3.jsonl
-stored "note = 'Slurm job 3' and run_kind = 'ab'" ">= 2"
+# A coin picks each launch's side, so a round has two launches or more.
+stored "note = 'Slurm job 3' and run_kind = 'ab'" "= $(wc -l <jobs/benchd-3.jsonl) and count(distinct quant) = 2"
 
 # The signal that comes before the time limit must not cost what was measured.
 BENCHD_SERVER=$server BENCHD_TOKEN=$token job run sweep.yaml --rounds 1000 &
