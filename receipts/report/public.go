@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/samber/lo"
 
@@ -69,7 +70,10 @@ func (p *Public) alias(key, value string) string {
 	case isAddress.MatchString(key):
 		kind = "address"
 	case !isPlace.MatchString(value) && !placeText.MatchString(value):
-		return value
+		if !p.namesHost(key, value) {
+			return value
+		}
+		kind = "tag"
 	case key == "build":
 		kind = key
 	}
@@ -78,6 +82,20 @@ func (p *Public) alias(key, value string) string {
 		p.aliases[value], p.known = fmt.Sprint(kind, "-", p.counts[kind]), nil
 	}
 	return p.aliases[value]
+}
+
+// namesHost is true of a user's own condition that holds a host's name. Those that
+// benchd sets are spared, since a host is often named after its GPU or its model.
+func (p *Public) namesHost(key, value string) bool {
+	isOwn := key == "build" || receipts.ClassOf(key) == receipts.Workload && !slices.Contains([]string{"runner", "model", "quant", "test", "backend"}, key)
+	return isOwn && slices.ContainsFunc(p.hosts, func(host string) bool {
+		return strings.Contains(wordsOf(value), wordsOf(host))
+	})
+}
+
+// wordsOf has a space around each word, so that only whole words match.
+func wordsOf(text string) string {
+	return " " + strings.Join(strings.FieldsFunc(strings.ToLower(text), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) }), " ") + " "
 }
 
 func (p *Public) conditions(own receipts.Conditions) receipts.Conditions {
@@ -111,6 +129,9 @@ func (p *Public) Receipts(all ...receipts.Receipt) []receipts.Receipt {
 	if p == nil {
 		return all
 	}
+	for _, r := range all {
+		p.HideHost(r.Conditions["host"])
+	}
 	all = mapped(all, func(r receipts.Receipt) receipts.Receipt { r.Conditions = p.conditions(r.Conditions); return r })
 	for i := range all {
 		r := &all[i]
@@ -132,6 +153,11 @@ func (p *Public) Receipts(all ...receipts.Receipt) []receipts.Receipt {
 func (p *Public) Comparisons(question Question, rows []receipts.Comparison) (Question, []receipts.Comparison) {
 	if p == nil {
 		return question, rows
+	}
+	for _, row := range rows {
+		for _, own := range []receipts.Conditions{row.Conditions, row.BaseOnly, row.CandidateOnly} {
+			p.HideHost(own["host"])
+		}
 	}
 	rows = mapped(rows, func(row receipts.Comparison) receipts.Comparison {
 		row.Conditions, row.BaseOnly, row.CandidateOnly = p.conditions(row.Conditions), p.conditions(row.BaseOnly), p.conditions(row.CandidateOnly)

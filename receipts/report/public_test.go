@@ -27,3 +27,16 @@ func TestPublicConditionsKeepWhatIsNoPlace(t *testing.T) {
 		}
 	}
 }
+
+func TestPublicHidesAHostThatIsTypedIntoATag(t *testing.T) {
+	tagged := receipts.Conditions{"host": "h100", "gpu": "NVIDIA H100", "box": "H100_left", "against": "then Secret", "build": "secret-pr", "cooling": "secretive"}
+	other := receipts.Conditions{"host": "secret.example"}
+	_, rows := NewPublic().Comparisons(Question{}, []receipts.Comparison{{Conditions: tagged}, {BaseOnly: other}})
+	for _, public := range []receipts.Conditions{rows[0].Conditions, NewPublic().Receipts(receipts.Receipt{Conditions: tagged}, receipts.Receipt{Conditions: other})[0].Conditions} {
+		for key, value := range public {
+			if (value == tagged[key]) != (key == "gpu" || key == "cooling") {
+				t.Errorf("%s is %s", key, value)
+			}
+		}
+	}
+}
