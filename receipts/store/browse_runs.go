@@ -28,6 +28,10 @@ type RunOutcome struct {
 	Undated bool
 	// Job is the state of the run's job in the queue while that is open, if it was cancelled, or if it has no run.
 	Job string
+	// Series are those of an import, from RunsSince alone.
+	Series [][16]byte
+	// Incomplete is for the caller, who knows which imports make one night.
+	Incomplete bool `db:"-"`
 }
 
 // undated tests a row of runs named run.
@@ -42,7 +46,7 @@ const retried = `exists (select from benchd_private.forms f where f.id = r.form_
 // ofPart is the receipts r of a run that have one of its part's workloads, or all of them if that lists none.
 const ofPart = `benchd_private.receipts r where r.run_id = run.id and (part.workloads is null or r.workload_id = any(part.workloads))`
 
-// outcome is the columns of a RunOutcome, for a row of runs named run and a row named part with a host and workloads.
+// outcome is the columns of a RunOutcome, for a row of runs named run and a row named part with a host, workloads and series.
 // benchd stores its own launches that measured nothing as failed, so only imports are searched for those.
 const outcome = `
 	run.name, run.kind, coalesce(run.sweep, ''), coalesce(part.host, run.host, ''), run.started_at, run.finished_at, run.interrupted,
@@ -53,7 +57,8 @@ const outcome = `
 		and not exists (select from ` + ofPart + ` and not exists (select from benchd_private.standing_retractions where receipt_id = r.id offset 0) offset 0),
 	` + undated + `,
 	case when run.finished_at is not null and not run.interrupted then ''
-		else coalesce((select q.state from benchd.queue q where q.run = run.name and (q.finished_at is null or q.state = 'cancelled')), '') end`
+		else coalesce((select q.state from benchd.queue q where q.run = run.name and (q.finished_at is null or q.state = 'cancelled')), '') end,
+	part.series`
 
 // A RunEntry is a line of the list of runs.
 type RunEntry struct {
@@ -117,7 +122,7 @@ func (s *Store) BrowseRuns(ctx context.Context, choice RunChoice, offset, limit 
 			select count(*) as receipts, array_agg(distinct workload_id) as workloads, array_agg(distinct context_id) as contexts,
 				array_agg(distinct form_id) filter (where run.kind = 'import') as forms
 			from benchd_private.receipts where run_id = run.id) own
-		cross join (select null::text as host, null::int[] as workloads) part
+		cross join (select null::text as host, null::int[] as workloads, null::uuid[] as series) part
 		order by started_at desc, id desc`, append([]any{s.replanned()}, args...)...)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[RunEntry])
 }
@@ -138,11 +143,11 @@ func (s *Store) RunsSince(ctx context.Context, since time.Time) ([]RunOutcome, e
 	rows, _ := s.pool.Query(ctx, `
 		select `+outcome+` from benchd_private.runs run
 		left join lateral (
-			select coalesce(host, run.host) as host, array_agg(id) as workloads from benchd_private.workloads
+			select coalesce(host, run.host) as host, array_agg(id) as workloads, array_agg(series) as series from benchd_private.workloads
 			where run.kind = 'import' and id = any(array(select distinct workload_id from benchd_private.receipts where run_id = run.id)) group by 1) part on true
 		where (kind = 'import' or kind = 'run' and sweep is not null) and started_at >= $1 and not misdated and not `+undated+`
 		union all
-		select q.run, 'run', q.sweep, q.host, coalesce(q.started_at, q.submitted_at), q.finished_at, false, false, 0, false, false, q.state
+		select q.run, 'run', q.sweep, q.host, coalesce(q.started_at, q.submitted_at), q.finished_at, false, false, 0, false, false, q.state, null
 		from benchd.queue q
 		where (q.finished_at is null or q.finished_at >= $1) and (q.kind = 'tick' or q.kind = 'submission' and q.state in ('failed', 'refused'))
 			and not exists (select from benchd_private.runs where name = q.run)

@@ -23,9 +23,7 @@ const (
 	// A tick is missed once a living daemon would long have queued it.
 	tickGrace = 5 * time.Minute
 	// A schedule's run may wait behind others, but not for longer than this without being pointed out.
-	longestWait = time.Hour
-	// A night's results may be imported as many runs. Those that began this close to the newest are judged with it.
-	oneNight       = 12 * time.Hour
+	longestWait    = time.Hour
 	unnamedImports = "Imported results"
 	// A run that was killed never says so. One that has measured nothing for a launch's default timeout is taken to be.
 	longestSilence = 15 * time.Minute
@@ -109,9 +107,10 @@ func (v visit) home() (page, error) {
 // sweepRows puts first the sweeps that went wrong, and then the latest.
 func sweepRows(runs []store.RunOutcome, scheduled []queue.ScheduledSweep, now time.Time) []sweepRow {
 	rows := mapped(lo.PartitionBy(runs, func(r store.RunOutcome) [2]string { return [2]string{r.Sweep, r.Host} }), func(own []store.RunOutcome) sweepRow {
-		latest := own[:1]
+		nights, latest := nightsOf(own), own[:1]
+		markIncomplete(nights)
 		if own[0].Kind == receipts.ImportedRun {
-			latest = lo.Filter(own, func(r store.RunOutcome, _ int) bool { return own[0].StartedAt.Sub(r.StartedAt) < oneNight })
+			latest = nights[0]
 		}
 		worst := worstOf(latest)
 		return sweepRow{Sweep: cmp.Or(worst.Sweep, unnamedImports), Host: worst.Host, Link: runLink(worst.ID), Badge: badgeOf(stateOf(worst)), runs: own}

@@ -62,6 +62,38 @@ func TestImportedNightsCountInTheMorning(t *testing.T) {
 	}
 }
 
+func TestAnImportedNightThatOmitsATestIsNotOK(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	// Each host has its nights, oldest first, and each letter is a test.
+	hosts := []struct{ name, nights, state string }{
+		{"whole", "ab ab ab", "ok"},
+		{"tonight", "ab ab a", "tests missing"},
+		{"thrice", "ab ab a a a", "tests missing"},
+		{"alerted", "ab ab a a a a", "ok"},
+		{"mended", "ab ab a ab", "ok"},
+		{"once", "a ab a", "ok"},
+		{"grown", "a a ab", "ok"},
+		{"unrelated", "ab ab c", "ok"},
+	}
+	for _, host := range hosts {
+		nights := strings.Fields(host.nights)
+		for i, night := range nights {
+			for j, test := range night {
+				at := time.Now().AddDate(0, 0, i+1-len(nights)).Add(time.Duration(j-3) * time.Hour)
+				s.importResults("night.jsonl", "ci", receipts.Receipt{Value: new(1.0), MeasuredAt: &at, Conditions: receipts.Conditions{"host": host.name, "test": string(test)}})
+			}
+		}
+	}
+	home := s.get("/?sweeps=all", http.StatusOK, "2 with trouble")
+	for _, host := range hosts {
+		before, _, found := strings.Cut(home, ">"+host.name+" · started")
+		if row := before[strings.LastIndex(before, "<li>")+1:]; !found || !strings.Contains(row, "</span> "+host.state+"</span>") {
+			t.Errorf("%s is not %s:\n%s", host.name, host.state, row)
+		}
+	}
+}
+
 func TestOneFileOfSeveralHostsIsJudgedHostByHost(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

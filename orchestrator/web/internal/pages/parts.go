@@ -30,7 +30,7 @@ func badgeOf(state string) *badge {
 		tone, sign = "bad", "✕"
 	case "confirmed":
 		tone, sign = "bad", "●"
-	case "open", "invalid", "confounded", "stalled", "overdue", "interrupted", "unfinished", "retracted", "some failed":
+	case "open", "invalid", "confounded", "stalled", "overdue", "interrupted", "unfinished", "retracted", "some failed", "tests missing":
 		tone, sign = "warn", "!"
 	case "running", "busy", "cancelling":
 		tone, sign = "busy", "●"

@@ -197,6 +197,8 @@ func stateOf(run store.RunOutcome) string {
 		return "failed"
 	case !run.Measured:
 		return "skipped"
+	case run.Incomplete:
+		return "tests missing"
 	}
 	return "ok"
 }
