@@ -27,6 +27,19 @@ const dropFunctions = `do $$ begin
 		where relnamespace = 'benchd_private'::regnamespace and relkind = 'c');
 end $$`
 
+// grantFunctions is for a database in which not everyone may call a new function. None has more rights than its caller.
+const grantFunctions = `do $$ declare statement text; begin
+	for statement in
+		select format('grant execute on function %s to %s', f.oid::regprocedure, coalesce(nullif(given.grantee, 0)::regrole::text, 'public'))
+		from pg_class t, aclexplode(t.relacl) given, pg_proc f
+		where t.oid in ('benchd_private.receipts'::regclass, 'benchd.receipts'::regclass) and given.privilege_type = 'SELECT'
+			and f.pronamespace in ('benchd'::regnamespace, 'benchd_private'::regnamespace) and f.proowner = t.relowner and not f.prosecdef
+			and not has_function_privilege('public', f.oid, 'execute') and (f.pronamespace = 'benchd_private'::regnamespace or f.proname = 'overall')
+	loop
+		execute statement;
+	end loop;
+end $$`
+
 // reloadFunctions makes the private functions anew, in one transaction. The public
 // ones are replaced, which keeps users' views on them, and their grants.
 func reloadFunctions(version int64) *goose.Migration {
@@ -43,7 +56,7 @@ func reloadFunctions(version int64) *goose.Migration {
 				return fmt.Errorf("%s.sql: %w", name, err)
 			}
 		}
-		_, err := tx.ExecContext(ctx, "select benchd_private.summarise()")
+		_, err := tx.ExecContext(ctx, grantFunctions+"; select benchd_private.summarise()")
 		return err
 	}}, nil)
 }

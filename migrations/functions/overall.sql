@@ -31,5 +31,5 @@ returns setof benchd.comparison language sql stable as $$
     order by whole.metric collate "C", whole.better
 $$;
 
-comment on function benchd.overall is
+comment on function benchd.overall(text, text, text, text[], double precision, timestamptz) is
     'The geometric mean of the rows that delta gives for the same arguments, one row per metric. It has no figure if one of them has no change in percent.';

@@ -174,16 +174,24 @@ returns setof benchd_private.pair language sql stable as $$
     with points as (
         select p as point, false as is_candidate from unnest(bases) p union all
         select p, true from unnest(candidates) p
+    ), grouped as materialized (
+        select is_candidate, (point).series, (point).workload_key,
+               array_agg(point order by (point).at desc, (point).run_id desc, (point).context_id desc) as points
+        from points group by 1, 2, 3
+    ), lanes as materialized (
+        select is_candidate, grouped.series, workload_key, w.lane
+        from grouped join benchd_private.workloads w on w.id = (points[1]).workload_id
+        where 'label' <> all(free) and (points[1]).run_kind = 'import' and w.lane <> ''
+          and w.lane is distinct from (select conditions ->> 'build' from benchd_private.contexts where id = (points[1]).context_id)
+    ), labelled as materialized (
+        -- Labels that both sides use name what was measured, as tests do. Others may only name the side.
+        select * from lanes where workload_key in (select workload_key from lanes group by workload_key, lane having count(distinct is_candidate) = 2)
     ), arms as materialized (
-        select grouped.*, row_number() over () as arm, points[1] as newest
-        from (
-            select is_candidate, (point).series, (point).workload_key,
-                   array_agg(point order by (point).at desc, (point).run_id desc, (point).context_id desc) as points
-            from points group by 1, 2, 3
-        ) grouped
+        select grouped.*, row_number() over () as arm, points[1] as newest, coalesce(lane, '') as label
+        from grouped left join labelled using (is_candidate, series, workload_key)
     ), tried as materialized (
         select b.arm as base_arm, c.arm as candidate_arm, benchd_private.choose(b.points, c.points, free) as pair
-        from arms b join arms c using (workload_key) where not b.is_candidate and c.is_candidate
+        from arms b join arms c using (workload_key, label) where not b.is_candidate and c.is_candidate
     ), closest as (
         select pair, distance in (min(distance) over (partition by base_arm), min(distance) over (partition by candidate_arm)) as kept
         from tried, lateral (
@@ -196,7 +204,8 @@ returns setof benchd_private.pair language sql stable as $$
         select * from arms where arm in (
             select arm from arms except select unnest(array[base_arm, candidate_arm]) from tried where (pair).exact)
     ), kinds as materialized (
-        select a.arm, a.is_candidate, row(w.test, w.metric, w.better)::text as kind, a.workload_key, a.series, (a.newest).at, w.id, (a.newest).context_id
+        select a.arm, a.is_candidate, row(w.test, w.metric, w.better)::text as kind, a.workload_key, a.series, (a.newest).at, w.id, (a.newest).context_id,
+               a.label, w.lane
         from arms a join benchd_private.workloads w on w.id = (a.newest).workload_id
         where exists (select from lonely)
     ), near as materialized (
@@ -220,8 +229,9 @@ returns setof benchd_private.pair language sql stable as $$
                         case when own.is_candidate then own.arm else other.arm end as candidate_arm
         from lonely join signed own using (arm)
         left join lateral (
-            select s.arm from signed s where s.is_candidate <> own.is_candidate and (s.kind = own.kind or s.workload_key = own.workload_key)
-            order by s.workload_key <> own.workload_key, bit_count(s.bits # own.bits), s.at desc, s.series
+            select s.arm from signed s where s.is_candidate <> own.is_candidate
+                and case when s.workload_key = own.workload_key then s.label = own.label else s.kind = own.kind end
+            order by s.workload_key <> own.workload_key, bit_count(s.bits # own.bits), s.lane <> own.lane, s.at desc, s.series
             limit 1
         ) other on true
     ), whole as materialized (

@@ -54,11 +54,19 @@ begin
     elsif base.ab_candidate or shown.margin_pct <> stored.margin_pct or shown.better <> stored.better then
         shown.verdict := benchd_private.judge(shown.delta_pct, shown.ci_low_pct, shown.ci_high_pct, shown.margin_pct, shown.better);
     end if;
+    if shown.better <> stored.better then
+        shown.warnings := array_remove(shown.warnings, benchd_private.guess_warning(shown.metric));
+    end if;
     if report_rows > kept.report_rows then
         shown.warnings := shown.warnings || 'ab''s error rate covers its own report, which had fewer rows than this one'::text;
     end if;
     return shown;
 end $$;
+
+-- The label that is all that names a series of a table kept by hand, as a condition.
+create function benchd_private.label_of(p benchd_private.point, lane text) returns jsonb language sql stable as $$
+    select coalesce((select jsonb_build_object('label', label) from benchd_private.receipts where id = p.ids[1] and label = lane), '{}')
+$$;
 
 -- The part of a row that says what is compared. The planner inlines it.
 create function benchd_private.subject(pair benchd_private.pair, used_runs integer[], free text[])
@@ -74,19 +82,22 @@ language sql stable as $$
             from (select unnest(p.run_id || p.unread_runs) from unnest(pair.base_points || pair.candidate_points) p) as matching (run_id)
             where run_id <> all(used_runs))
     from (
-        select bw.conditions as bw, bc.conditions as bc, cc.conditions as cc,
+        select bw.conditions as bw, case when is_labelled then bc.conditions || benchd_private.label_of(pair.base, bw.lane) else bc.conditions end as bc,
+               case when is_labelled then cc.conditions || benchd_private.label_of(pair.candidate, cw.lane) else cc.conditions end as cc,
                case when (pair.candidate).blind and bw.test is not null then jsonb_build_object('test', bw.test) || cw.conditions
                     else cw.conditions end as cw,
                coalesce(bw.metric, cw.metric) as metric, coalesce(bw.better, cw.better) as better,
                -- Looking at every key would take a tenth of a large report's time.
                case when bw.id = cw.id then array(select jsonb_object_keys(bc.conditions || cc.conditions))
                     when bc.id = cc.id and bw.conditions - free = cw.conditions - free then free
-                    else array(select jsonb_object_keys(bw.conditions || cw.conditions || (bc.conditions || cc.conditions))) end as may_differ
+                    else array(select jsonb_object_keys(bw.conditions || cw.conditions || (bc.conditions || cc.conditions))) end
+                   || case when is_labelled and bw.lane <> cw.lane then '{label}'::text[] end as may_differ
         from (select) as one_row
         left join benchd_private.workloads bw on bw.id = (pair.base).workload_id
         left join benchd_private.contexts bc on bc.id = (pair.base).context_id
         left join benchd_private.workloads cw on cw.id = (pair.candidate).workload_id
-        left join benchd_private.contexts cc on cc.id = (pair.candidate).context_id
+        left join benchd_private.contexts cc on cc.id = (pair.candidate).context_id,
+        lateral (select 'label' <> all(free) and concat(bw.lane, cw.lane) <> '' and 'import' in ((pair.base).run_kind, (pair.candidate).run_kind)) as flags (is_labelled)
         offset 0
     ) sides, lateral (
         select array_agg(key) as keys, jsonb_object_agg(key, b) as base_only, jsonb_object_agg(key, c) as candidate_only

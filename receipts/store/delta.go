@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -26,7 +27,20 @@ func (s *Store) Findings(ctx context.Context, run string) ([]receipts.Comparison
 	rows, _ := s.pool.Query(ctx, `
 		select comparison from benchd_private.verdicts v join benchd_private.runs run on run.id = v.run_id
 		where run.name = $1 order by position`, run)
-	return pgx.CollectRows(rows, pgx.RowTo[receipts.Comparison])
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (receipts.Comparison, error) {
+		stored, err := pgx.RowTo[receipts.Comparison](row)
+		return withKnownDirection(stored), err
+	})
+}
+
+// withKnownDirection turns around the verdict on a cost that the first release took for a rate.
+func withKnownDirection(row receipts.Comparison) receipts.Comparison {
+	guess := receipts.Receipt{Metric: row.Metric, Better: row.Better, Warnings: row.Warnings}
+	if better := guess.KnownDirection(); better != "" && better != row.Better {
+		row.Better, row.Warnings = better, guess.StandingWarnings()
+		row.Verdict = cmp.Or(map[receipts.Verdict]receipts.Verdict{receipts.Faster: receipts.Slower, receipts.Slower: receipts.Faster}[row.Verdict], row.Verdict)
+	}
+	return row
 }
 
 // Delta compares two selectors. The database does all of the work, so that SQL

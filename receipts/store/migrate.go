@@ -25,6 +25,7 @@ const (
 	lockPatience         = 5 * time.Minute
 	// Verdicts use bit_count, and nothing older has been tried.
 	oldestPostgres = 15
+	undefinedTable = "42P01"
 )
 
 // SchemaVersion is the newest that this benchd knows.
@@ -56,7 +57,7 @@ func (s *Store) migrate(ctx context.Context, wanted int) error {
 		}
 		locked, err := s.tryToMigrate(ctx, wanted)
 		if err != nil {
-			return fmt.Errorf("migrating the database: %w", err)
+			return fmt.Errorf("migrating the database: %w%s", err, remedyFor(err))
 		}
 		if locked {
 			return nil
@@ -67,6 +68,18 @@ func (s *Store) migrate(ctx context.Context, wanted int) error {
 		}
 	}
 	return fmt.Errorf("another benchd has been migrating the database for %s; try again when it is done", lockPatience)
+}
+
+func remedyFor(err error) string {
+	const notAllowed, hasDependents, notSupported = "42501", "2BP01", "0A000"
+	switch pg, ok := errors.AsType[*pgconn.PgError](err); {
+	case !ok:
+	case pg.Code == notAllowed:
+		return "; the database's owner has to run this version of benchd once, with any command"
+	case pg.Code == hasDependents || pg.Code == notSupported:
+		return "; an object of your own is in the way. Drop or detach it, and the next command finishes the upgrade"
+	}
+	return ""
 }
 
 // tryToMigrate holds the lock in a transaction, which a pooler keeps on one
@@ -91,7 +104,6 @@ func (s *Store) tryToMigrate(ctx context.Context, wanted int) (locked bool, err 
 }
 
 func schemaVersion(ctx context.Context, pool *pgxpool.Pool) (version int, err error) {
-	const undefinedTable = "42P01"
 	err = pool.QueryRow(ctx, "select coalesce(max(version_id), 0) from "+versionTable).Scan(&version)
 	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.Code == undefinedTable {
 		return 0, nil

@@ -3,6 +3,7 @@ package store_test
 import (
 	"testing"
 
+	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
 )
@@ -54,6 +55,61 @@ func TestAnOlderDaemonCanNeitherStartNorTurnDownAJob(t *testing.T) {
 	for change, refused := range map[string]bool{"state = 'running', started_at = now()": true, "state = 'refused'": true, "state = 'failed'": true, "cancelling = true": false} {
 		if _, err := conn.Exec(t.Context(), "update benchd_private.jobs set "+change); store.IsOutdated(err) != refused || !refused && err != nil {
 			t.Errorf("%s: %v", change, err)
+		}
+	}
+}
+
+func TestAReaderKeepsItsFunctionsWhereNewOnesAreNotPublic(t *testing.T) {
+	t.Parallel()
+	l := &lab{t: t, url: storetest.URL(t)}
+	var err error
+	if l.Store, err = store.OpenAtVersion(t.Context(), l.url, 10); err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	conn := l.conn()
+	_, err = conn.Exec(t.Context(), `
+		grant select on all tables in schema benchd, benchd_private to pg_monitor; alter default privileges revoke execute on functions from public;
+		create table mine of benchd.comparison`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = store.Open(t.Context(), l.url)
+	wantError(t, err, "an object of your own is in the way")
+	if _, err := conn.Exec(t.Context(), `alter table mine not of`); err != nil {
+		t.Fatal(err)
+	}
+	upgraded, err := store.Open(t.Context(), l.url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	upgraded.Close()
+	var denied int
+	var isPublic bool
+	err = conn.QueryRow(t.Context(), `
+		select count(*) filter (where not has_function_privilege('pg_monitor', oid, 'execute')), has_function_privilege('public', 'benchd_private.report'::regproc, 'execute')
+		from pg_proc where pronamespace in ('benchd'::regnamespace, 'benchd_private'::regnamespace)`).Scan(&denied, &isPublic)
+	if err != nil || denied > 0 || isPublic {
+		t.Errorf("%d functions are denied, public is %t: %v", denied, isPublic, err)
+	}
+}
+
+func TestAnOldVerdictOnACostIsTurnedAround(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	batch := l.batch(receipts.ABRun, l.cell("quant=A,metric=ms_per_token", 10), l.cell("quant=B,metric=ms_per_token", 20))
+	batch.Findings = []receipts.Finding{{
+		BaseReceipts: []string{batch.Receipts[0].ID}, CandidateReceipts: []string{batch.Receipts[1].ID},
+		Comparison: receipts.Comparison{Metric: "ms_per_token", Better: receipts.Higher, Verdict: receipts.Faster, Warnings: batch.Receipts[0].Warnings},
+	}}
+	l.save(batch)
+	stored, err := l.Findings(t.Context(), batch.Run.ID)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, row := range []receipts.Comparison{stored[0], l.delta("quant=A", "quant=B")[0]} {
+		if row.Verdict != receipts.Slower || row.Better != receipts.Lower || len(row.Warnings) > 0 {
+			t.Errorf("the row is %+v", row)
 		}
 	}
 }

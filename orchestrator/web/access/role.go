@@ -28,11 +28,13 @@ const (
 	grantReading = `
 		grant usage on schema benchd, benchd_private to ROLE;
 		grant select on all tables in schema benchd, benchd_private to ROLE;
+		grant execute on all functions in schema benchd, benchd_private to ROLE;
 		alter default privileges in schema benchd, benchd_private grant select on tables to ROLE;
 		revoke all on ` + secretTables + ` from ROLE`
 	revokeReading = `
 		alter default privileges in schema benchd, benchd_private revoke select on tables from ROLE;
 		revoke select on all tables in schema benchd, benchd_private from ROLE;
+		revoke execute on all functions in schema benchd, benchd_private from ROLE;
 		revoke usage on schema benchd, benchd_private from ROLE`
 )
 
