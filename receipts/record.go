@@ -12,7 +12,7 @@ type Record struct {
 	// Retractions are the receipt's, oldest first, those that were undone included.
 	Retractions []Retraction `json:"retractions,omitempty"`
 	// Origin is on a record on its way from a file to the store, and in no export.
-	Origin *Origin `json:"origin,omitempty"`
+	Origin *Origin `json:"benchd_origin,omitempty"`
 }
 
 // An Origin is what, beside its result and its conditions, the ID of an imported
@@ -25,6 +25,8 @@ type Origin struct {
 	Label  string     `json:"label,omitempty"`
 	Better Direction  `json:"better,omitempty"`
 	Tags   Conditions `json:"tags,omitempty"`
+	// HandKept is set for a row of a table kept by hand.
+	HandKept bool `json:"hand_kept,omitempty"`
 	// RetractMisread has the record take the place of such a receipt.
 	RetractMisread bool `json:"retract_misread,omitempty"`
 }

@@ -185,6 +185,9 @@ func (im *importer) importText(ctx context.Context, name string, reader *formats
 	if counts.Misread > 0 {
 		read.Remarks = append(read.Remarks, report.Misread(name, counts.Misread, counts.Difference, lo.Ternary(im.options.RetractMisread, "", "--retract-misread")))
 	}
+	if remark := report.AddsNothing(name, counts.New, counts.Known, counts.Retracted, counts.OtherLabel); remark != "" {
+		read.Remarks = append(read.Remarks, remark)
+	}
 	if err == nil || errors.Is(err, formats.ErrNoResults) {
 		for _, remark := range read.Remarks {
 			im.console.Notice(remark)

@@ -73,3 +73,67 @@ func TestDeltaOnAPastedReviewAndOnItsOwnComment(t *testing.T) {
 		}
 	}
 }
+
+func TestALikeFigureOfAnotherLaunchIsNoMisreading(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	// A night's table, stored as the first release would have: without the mark of today's reader.
+	asOld := func(name, text string) {
+		scratch := newDesk(t)
+		scratch.write(name, text)
+		scratch.run(0, "import", name)
+		d.write("old.jsonl", strings.ReplaceAll(scratch.run(0, "export").stdout.String(), `"source_reader"`, `"other"`))
+		d.run(0, "import", "old.jsonl")
+	}
+	asOld("main.csv", "label,tok_per_sec,build,batch\nrun,OOM,main,64\nrun,150K,main,32\n")
+	for name, text := range map[string]string{"pr.csv": "label,tok_per_sec,build,batch\nrun,OOM,pr,32\n", "bare.csv": "label,tok_per_sec,batch\nrun,OOM,64\n"} {
+		d.write(name, text)
+		d.expectImport("1 new, 0 known", name)
+	}
+	asOld("results.md", pastedTable("70.00")+"build: aaaaaaa (1)\n")
+	d.write("results.md", pastedTable("70.00")+"build: bbbbbbb (2)\n")
+	d.expectImport("1 new, 0 known", "results.md")
+
+	asOld("first.md", pastedTable("80.00"))
+	d.write("edited and renamed.md", "\n\n# cold\n"+pastedTable("80.00")+"# warm\n"+pastedTable("81.00"))
+	d.expectImport("1 new, 1 known", "edited and renamed.md")
+}
+
+func TestImportSaysWhyAFileAddsNothingUnderItsName(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("results.md", pastedTable("50.00"))
+	d.write("old.md", pastedTable("50.00"))
+	d.run(0, "import", "results.md")
+	if said := d.run(0, "import", "results.md").stderr.String(); strings.Contains(said, "already") {
+		t.Error(said)
+	}
+	d.run(0, "import", "old.md").says(`keep the label "results"`, "--tag")
+	d.run(0, "retract", "label=results", "--reason", "relabel")
+	d.run(0, "import", "old.md").says("stored already, and retracted", "--undo")
+	d.expectImport("1 new, 0 known", "old.md", "--tag", "side=before")
+}
+
+func TestAUsersFieldNamedOriginIsNoFault(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("own.jsonl", `{"test": "d", "value": 5, "origin": "lab"}`)
+	d.expectImport("1 new, 0 known", "own.jsonl")
+}
+
+func TestLabelsThatBothSidesUsePairWithTheirLike(t *testing.T) {
+	t.Parallel()
+	for rows, want := range map[string]string{
+		"big,150,main small,300,main big,151,pr small,302,pr": "big 1 unreplicated;small 2 unreplicated",
+		"big,150,main small,300,main big,151,pr tiny,900,pr":  "big 1 unreplicated;small failed;tiny unmatched",
+		"before,150,main after,160,pr":                        "10 unreplicated",
+	} {
+		d := newDesk(t)
+		d.write("t.csv", "label,tok_per_sec,build\n"+strings.ReplaceAll(rows, " ", "\n")+"\n")
+		d.run(0, "import", "t.csv")
+		d.expect(`select string_agg(concat_ws(' ', conditions ->> 'label', delta, verdict), ';' order by conditions ->> 'label') from delta('build=main', 'build=pr')`, want)
+		if strings.Contains(want, "small") {
+			d.run(0, "delta", "build=main", "build=pr").says("label", "small")
+		}
+	}
+}

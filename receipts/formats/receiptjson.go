@@ -154,7 +154,7 @@ func (s *scanner) readField(r *result, m member) error {
 		return json.Unmarshal([]byte(value.Raw), &r.Telemetry)
 	case "retractions":
 		return readRetractions(value, r)
-	case "origin":
+	case "benchd_origin":
 		return json.Unmarshal([]byte(value.Raw), &r.Origin)
 	case "run_details":
 		return s.readDetails(value, r)

@@ -81,7 +81,9 @@ func (s *sealer) seal(r result) (receipts.Record, error) {
 		}
 		if r.ID = s.identify(r); r.place != nil || r.revised {
 			options := s.scanner.options
-			r.Origin = &receipts.Origin{Block: r.block, Run: r.Run, Label: r.Label, Better: r.Better, Tags: options.Tags, RetractMisread: options.RetractMisread}
+			r.Origin = &receipts.Origin{
+				Block: r.block, Run: r.Run, Label: r.Label, Better: r.Better, Tags: options.Tags, HandKept: r.format == formatHandKept, RetractMisread: options.RetractMisread,
+			}
 			r.observe(receipts.ObservedReader, receipts.CurrentReader)
 		}
 	}

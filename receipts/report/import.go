@@ -45,6 +45,19 @@ func Misread(file string, rows int, difference, remedy string) string {
 	return said + "; nothing is stored twice. To retract the old receipts and store the right ones, import it again with " + remedy
 }
 
+// AddsNothing tells of a file whose rows are all stored, and cannot be found as its name suggests. Otherwise it is "".
+func AddsNothing(file string, added, known, retracted int, otherLabel string) string {
+	const anew = "a --tag, such as side=before, would store them anew"
+	switch {
+	case added > 0 || known == 0:
+	case retracted == known:
+		return fmt.Sprintf(`%s: its rows are stored already, and retracted; "benchd retract --undo" brings them back, and %s`, file, anew)
+	case otherLabel != "":
+		return fmt.Sprintf("%s: its rows are stored already, and keep the label %q; %s, and the old ones should then be retracted", file, otherLabel, anew)
+	}
+	return ""
+}
+
 // mostPreviewed bounds the receipts that a dry run shows, and shownRows those in its table.
 const mostPreviewed, shownRows = 1000, 50
 

@@ -26,6 +26,9 @@ type Imported struct {
 	// They are Known, or New where their Origin asked to retract the old receipts.
 	Misread    int    `json:"misread,omitempty"`
 	Difference string `json:"difference,omitempty"`
+	// Of the Known, Retracted counts those that are, and OtherLabel is the first label that differs from the row's.
+	Retracted  int    `json:"retracted,omitempty"`
+	OtherLabel string `json:"other_label,omitempty"`
 }
 
 const (
@@ -195,19 +198,20 @@ func (s *Store) Known(ctx context.Context, records iter.Seq2[receipts.Record, er
 }
 
 // unknownRows returns the rows whose IDs are neither stored nor earlier in the chunk.
-func unknownRows(ctx context.Context, db Querier, chunk []bulkRow) ([]*bulkRow, error) {
+func unknownRows(ctx context.Context, db Querier, chunk []bulkRow, counts *Imported) ([]*bulkRow, error) {
 	ids := make([]string, len(chunk))
 	for i := range chunk {
 		ids[i] = chunk[i].ID
 	}
 	rows, _ := db.Query(ctx, `
-		select r.id, r.digest, r.value, r.measured_at, r.status,
+		select r.id, r.digest, r.value, r.measured_at, r.status, coalesce(r.label, ''),
+			exists (select from benchd_private.standing_retractions where receipt_id = r.id offset 0),
 			(select key from benchd_private.workloads where id = r.workload_id), (select key from benchd_private.contexts where id = r.context_id)
 		from benchd_private.receipts r where r.id = any($1)`, ids)
 	stored := map[string]storedReceipt{}
 	var id string
 	var s storedReceipt
-	_, err := pgx.ForEachRow(rows, []any{&id, &s.digest, &s.value, &s.measuredAt, &s.status, &s.workload, &s.context}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id, &s.digest, &s.value, &s.measuredAt, &s.status, &s.label, &s.retracted, &s.workload, &s.context}, func() error {
 		stored[id] = s
 		return nil
 	})
@@ -227,6 +231,10 @@ func unknownRows(ctx context.Context, db Querier, chunk []bulkRow) ([]*bulkRow, 
 		case !row.repeats(other):
 			return nil, &QueryError{fmt.Sprintf(`the ID %q belongs to a different receipt, and a receipt is never changed; `+
 				`to add this one beside it, leave out its "id"`, row.ID)}
+		case other.retracted:
+			counts.Retracted++
+		case row.Label != "" && other.label != row.Label:
+			counts.OtherLabel = cmp.Or(counts.OtherLabel, other.label)
 		}
 	}
 	return fresh, nil
@@ -238,10 +246,12 @@ type storedReceipt struct {
 	value                     *float64
 	measuredAt                *time.Time
 	status                    receipts.Status
+	label                     string
+	retracted                 bool
 }
 
 func (row *bulkRow) asStored() storedReceipt {
-	return storedReceipt{row.digest, workloadOf(row.Receipt).key, contextOf(row.Receipt).key, row.Value, row.MeasuredAt, row.Status}
+	return storedReceipt{row.digest, workloadOf(row.Receipt).key, contextOf(row.Receipt).key, row.Value, row.MeasuredAt, row.Status, row.Label, false}
 }
 
 // repeats reports whether the row is the stored receipt. One that was read from

@@ -39,8 +39,8 @@ type earlierReading struct {
 type rereader struct {
 	hasher  resultid.Hasher
 	claimed map[string]bool
-	// isNewFile is set once a whole chunk has had no stored row. The search reads every undated receipt, so it ends there.
-	isNewFile bool
+	// unknownChunks counts those that had no stored row.
+	unknownChunks int
 	// replaced are the IDs to retract.
 	replaced []string
 }
@@ -59,7 +59,7 @@ func figureKeyOf(test string, value *float64) figureKey {
 
 // sift counts a chunk, and returns the rows to store.
 func (r *rereader) sift(ctx context.Context, db Querier, chunk []bulkRow, counts *Imported) ([]*bulkRow, error) {
-	fresh, err := unknownRows(ctx, db, chunk)
+	fresh, err := unknownRows(ctx, db, chunk, counts)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,9 @@ func (r *rereader) sift(ctx context.Context, db Querier, chunk []bulkRow, counts
 		}
 		return !row.Origin.RetractMisread
 	})
-	r.isNewFile = r.isNewFile || stored != nil && allFresh && counts.Misread == before
+	if stored != nil && allFresh && counts.Misread == before {
+		r.unknownChunks++
+	}
 	counts.New += len(fresh)
 	counts.Known += len(chunk) - len(fresh)
 	return fresh, nil
@@ -104,7 +106,9 @@ func (r *rereader) candidates(ctx context.Context, db Querier, fresh []*bulkRow)
 			tests, values, times, file = append(tests, row.Conditions["test"]), append(values, row.Value), append(times, row.MeasuredAt), fileOf(row)
 		}
 	}
-	if len(tests) == 0 || r.isNewFile {
+	// The search reads every undated receipt, so it ends once the file is plainly new.
+	const mostUnknownChunks = 10
+	if len(tests) == 0 || r.unknownChunks >= mostUnknownChunks {
 		return nil, nil
 	}
 	rows, _ := db.Query(ctx, `
@@ -182,18 +186,28 @@ func (stored *earlierReading) couldBe(row *bulkRow) bool {
 			return false
 		}
 	}
-	// The file may have been edited or renamed, but what is both is another file.
-	line, _ := row.Observations[receipts.ObservedSourceLine].(float64)
-	if filepath.Base(stored.File) != fileOf(row) && stored.Line != strconv.FormatFloat(line, 'g', -1, 64) {
-		return false
-	}
-	varying := receipts.Varying(stored.Conditions, row.Conditions)
+	varying, isSameFile := lo.Without(receipts.Varying(stored.Conditions, row.Conditions), "section"), filepath.Base(stored.File) == fileOf(row)
 	if stored.IsCurrent {
-		return len(lo.Without(varying, "section")) == 0 && filepath.Base(stored.File) == fileOf(row) &&
+		return len(varying) == 0 && isSameFile &&
 			strings.Contains(row.Conditions["section"], stored.Conditions["section"]) && strings.HasPrefix(row.Lane, stored.Lane)
 	}
-	return !slices.ContainsFunc(varying, func(key string) bool {
-		return row.Conditions[key] == "" && row.Observations[key] == nil && !slices.Contains(fromContext, key) && !strings.HasPrefix(key, receipts.EnvPrefix)
+	line, _ := row.Observations[receipts.ObservedSourceLine].(float64)
+	// A file may have been edited or renamed, but what is both may be another file.
+	isInPlace := isSameFile || stored.Line == strconv.FormatFloat(line, 'g', -1, 64)
+	if row.Origin.HandKept {
+		// Round figures and OOM are common, and every other condition is a cell of the row.
+		return len(varying) == 0 && isInPlace
+	}
+	// No other launch has the same time and figure, or opens with the same lines. Two decimals may well come twice.
+	isUnique := stored.MeasuredAt != nil || strings.Contains(row.Origin.Block, "\n")
+	return (isUnique || isInPlace || len(varying) == 0) && lo.EveryBy(varying, func(key string) bool {
+		switch {
+		case row.Conditions[key] == "":
+			return row.Observations[key] != nil || slices.Contains(fromContext, key) || strings.HasPrefix(key, receipts.EnvPrefix)
+		case stored.Conditions[key] != "":
+			return isUnique || key == "model" || key == "quant"
+		}
+		return true
 	})
 }
 

@@ -317,6 +317,8 @@ components:
         known: {type: integer, description: Receipts that were stored already.}
         misread: {type: integer, description: "Rows that were stored under other conditions. They count as known, or as new if they were replaced."}
         difference: {type: string, description: What differs in the first of them.}
+        retracted: {type: integer, description: Known receipts that are retracted.}
+        other_label: {type: string, description: The first label that a known receipt has in place of the file's.}
         skipped: {type: integer, description: Rows that were no result.}
         remarks: {type: array, items: {type: string}}
     RunSummary:

@@ -83,6 +83,9 @@ func (u uploads) take(c *call) (any, error) {
 	if imported.Misread > 0 {
 		summary.Remarks = append(summary.Remarks, report.Misread(options.Name, imported.Misread, imported.Difference, lo.Ternary(options.RetractMisread, "", "retract_misread=true")))
 	}
+	if remark := report.AddsNothing(options.Name, imported.New, imported.Known, imported.Retracted, imported.OtherLabel); remark != "" {
+		summary.Remarks = append(summary.Remarks, remark)
+	}
 	return Uploaded{imported, summary.Skipped, lo.CoalesceSliceOrEmpty(summary.Remarks)}, err
 }
 
