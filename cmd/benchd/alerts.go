@@ -46,7 +46,26 @@ func (f *alertFlags) filter() (filter tracking.AlertFilter, err error) {
 	filter.States, faults[0] = among("--state", f.states, receipts.AlertStates())
 	filter.Kinds, faults[1] = among("--kind", f.kinds, receipts.AlertKinds())
 	f.failOn, faults[2] = among("--fail-on", f.failOn, []string{"open", "confirmed", "slower", "memory", "failed", "silent"})
-	return filter, cmp.Or(faults[:]...)
+	return filter, cmp.Or(cmp.Or(faults[:]...), checkCanTrip(filter, f.failOn))
+}
+
+// checkCanTrip refuses a gate that the filter leaves no alert to.
+func checkCanTrip(filter tracking.AlertFilter, failOn []string) error {
+	for _, kind := range lo.CoalesceSliceOrEmpty(filter.Kinds, receipts.AlertKinds()) {
+		for _, state := range lo.CoalesceSliceOrEmpty(filter.States, receipts.AlertStates()) {
+			if len(failOn) == 0 || trips(receipts.Alert{Kind: kind, State: state}, failOn) {
+				return nil
+			}
+		}
+	}
+	return usageErrorf("--fail-on %s could never trip, since it sees only what --kind and --state list; leave those out", strings.Join(failOn, ","))
+}
+
+func trips(alert receipts.Alert, failOn []string) bool {
+	return alert.State.Active() && slices.ContainsFunc(failOn, func(word string) bool {
+		// A gate for open alerts must not let one through for having been confirmed.
+		return word == "open" || word == string(alert.State) || word == string(alert.Kind)
+	})
 }
 
 // among checks that each word is a known one, in any case.
@@ -74,19 +93,17 @@ func (a *app) listAlerts(ctx context.Context, filter tracking.AlertFilter, failO
 	if err != nil {
 		return err
 	}
-	if a.format == report.Markdown {
-		err = report.WriteDigest(a.stdout, alerts)
-	} else {
-		err = a.print(report.Alerts(alerts))
+	list := report.Alerts(alerts)
+	if len(filter.Kinds)+len(filter.States) > 0 {
+		list.Headline = "of those asked for, " + list.Headline
 	}
-	tripped := slices.DeleteFunc(alerts, func(alert receipts.Alert) bool {
-		return !alert.State.Active() || !slices.ContainsFunc(failOn, func(word string) bool {
-			// A gate for open alerts must not let one through for having been confirmed.
-			return word == "open" || word == string(alert.State) || word == string(alert.Kind)
-		})
-	})
-	if len(tripped) > 0 {
-		return &exitError{exitGate, fmt.Sprintf("--fail-on %s is tripped by %s", strings.Join(failOn, ","), report.Count(len(tripped), "alert"))}
+	if a.format == report.Markdown {
+		err = report.WriteDigest(a.stdout, list, alerts)
+	} else {
+		err = a.print(list)
+	}
+	if tripped := lo.CountBy(alerts, func(alert receipts.Alert) bool { return trips(alert, failOn) }); tripped > 0 {
+		return &exitError{exitGate, fmt.Sprintf("--fail-on %s is tripped by %s", strings.Join(failOn, ","), report.Count(tripped, "alert"))}
 	}
 	return err
 }
@@ -98,7 +115,8 @@ func (a *app) alertsCommand() *cobra.Command {
 		Short: "List slowdowns, rises in memory, new failures and silences; check for more; triage",
 		Long: `Lists the alerts that need attention, and those closed in the last week.
 
-The daemon raises them after each run. Without one, "benchd alerts check" does.
+The daemon raises them after each run. Without one, "benchd alerts check" does,
+and so does --fail-on, though it sends none.
 With -o md the list is a digest, with each active alert in full.`,
 		Example: "  benchd alerts -o md\n  benchd alerts check --fail-on slower,failed\n  benchd alerts set 7 accepted --note \"the price of the fix for NaNs\"",
 		Args:    takes(0, 0),
@@ -107,10 +125,8 @@ With -o md the list is a digest, with each active alert in full.`,
 			if err != nil {
 				return err
 			}
-			if db, err := a.store(cmd.Context()); err == nil {
-				if due, _ := tracking.Due(cmd.Context(), db); due { // a failure shows in the listing
-					a.console.Notice(`some runs have not been checked yet; "benchd alerts check" does that`)
-				}
+			if err := a.catchUp(cmd.Context(), len(flags.failOn) > 0); err != nil {
+				return err
 			}
 			return a.listAlerts(cmd.Context(), filter, flags.failOn)
 		},
@@ -118,6 +134,23 @@ With -o md the list is a digest, with each active alert in full.`,
 	flags.register(cmd)
 	cmd.AddCommand(a.alertsCheckCommand(), a.alertsShowCommand(), a.alertsSetCommand(), a.alertsTestCommand())
 	return cmd
+}
+
+// catchUp checks the runs that are new if there is a gate, which must not pass for want of a look.
+func (a *app) catchUp(ctx context.Context, gated bool) error {
+	db, err := a.store(ctx)
+	if err != nil {
+		return err
+	}
+	switch due, err := tracking.Due(ctx, db); {
+	case !gated && due:
+		a.console.Notice(`some runs have not been checked yet; "benchd alerts check" does that`)
+	case gated && (due || err != nil):
+		if _, err := tracking.Check(ctx, db, tracking.Options{}); err != nil {
+			return fmt.Errorf("--fail-on cannot judge the runs that have not been checked: %w", err)
+		}
+	}
+	return nil
 }
 
 func (a *app) alertsCheckCommand() *cobra.Command {

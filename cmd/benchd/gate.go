@@ -54,13 +54,15 @@ func (a *app) gate(f verdictFlags, rows []receipts.Comparison) error {
 	tripped := lo.CountBy(slices.Concat(rows, lo.Ternary(f.overall, report.Overall(rows), nil)), func(row receipts.Comparison) bool {
 		return slices.Contains(f.failOn, string(row.Verdict)) || needsProof && !abtest.RulesOutLoss(row)
 	})
-	switch unjudged := count(receipts.Inconclusive, receipts.Unreplicated, receipts.Confounded, receipts.Unmatched); {
+	switch unjudged := count(receipts.Inconclusive, receipts.Unreplicated, receipts.Confounded, receipts.Unmatched, receipts.CandidateFailed); {
 	case tripped > 0:
 		return &exitError{exitGate, name + " is tripped by " + report.Count(tripped, "row")}
 	case needsProof && (timed == 0 || orchestrator.LeftOutCells(rows)):
 		return &exitError{exitGate, name + " is tripped by what was not measured"}
 	case count(receipts.Confounded, receipts.Unmatched) == timed:
 		return errors.New(name + " had no row to judge")
+	case count(receipts.Confounded, receipts.Unmatched, receipts.CandidateFailed) >= timed:
+		return errors.New(name + " had no row to judge, since the candidate failed; add failed to it")
 	case unjudged > 0 && !needsProof:
 		a.console.Notice(fmt.Sprintf("%d of %s had no verdict for %s to judge; --fail-on unproven does not let those pass", unjudged, report.Count(len(rows), "row"), name))
 	}

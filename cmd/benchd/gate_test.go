@@ -63,3 +63,28 @@ func TestCrashesInMostLaunchesRaiseAnAlertThoughTheyComeBeforeAnyResult(t *testi
 	}
 	d.run(3, "alerts", "check", "--fail-on", "failed").says("began to fail in 6 of 9 launches", "139")
 }
+
+func TestAGateForSlowdownsDoesNotPassACrashUnsaid(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.write("t.csv", "label,test,tok_per_sec\nc,a,100\nd,a,OOM\nc,b,100\nd,b,100\n")
+	d.run(0, "import", "t.csv")
+	d.run(1, "delta", "c", "d", "--where", "test=a", "--fail-on", "slower").says("since the candidate failed")
+	d.run(0, "delta", "c", "d", "--fail-on", "slower").says("2 of 2 rows had no verdict")
+}
+
+func TestAGateForAlertsLooksAtNewRunsAndCanTrip(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	nights := "label,date,tok_per_sec\n"
+	for day := 10; day < 24; day++ {
+		nights += fmt.Sprintf("a,2020-01-%d,%d\n", day, 100-day/20*50)
+	}
+	d.write("t.csv", nights)
+	d.run(0, "import", "t.csv")
+	d.run(0, "alerts").says("have not been checked")
+	d.run(3, "alerts", "--fail-on", "slower")
+	d.run(2, "alerts", "--kind", "failed", "--fail-on", "slower").says("could never trip")
+	d.run(2, "alerts", "--state", "fixed", "--fail-on", "open")
+	d.run(0, "alerts", "--state", "confirmed", "--fail-on", "slower").says("of those asked for, no alert")
+}

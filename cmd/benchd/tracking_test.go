@@ -287,7 +287,7 @@ func TestImportedNightsHaveStepsAndRaiseAlerts(t *testing.T) {
 	d.run(0, "steps", "-o", "csv").says("'=decode")
 	d.run(2, "steps", "test=nothing").says("the nearest values")
 
-	d.run(0, "alerts", "--fail-on", "open").says("have not been checked")
+	d.run(0, "alerts").says("have not been checked")
 	d.run(2, "alerts", "check", "--fail-on", "slowr").says(`"slower"`)
 	if leaky := d.with("BENCHD_WEBHOOK=hooks.example.org/s3cret").run(2, "alerts", "check").says("gives no URL"); strings.Contains(leaky.stderr.String(), "s3cret") {
 		t.Error(leaky.stderr.String())

@@ -305,3 +305,23 @@ func benchmarkCheck(b *testing.B, db *store.Store, isNew string) {
 	b.ReportMetric(float64(result.Points), "points")
 	b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*result.Series), "µs/series")
 }
+
+func TestAScheduleThatHasNeverWorkedIsReported(t *testing.T) {
+	t.Parallel()
+	const sweep = "runner: command\ncommand: [x]\n"
+	broken := receipts.Receipt{Status: receipts.Failed, Reason: "it does not build"}
+	for source, want := range map[string]string{sweep: "", sweep + "schedule: '@daily'\nalerts: off": "", sweep + "schedule: '@daily'": "silent open 0"} {
+		l := newLab(t)
+		l.next, l.source = time.Now().AddDate(0, 0, -4), source
+		l.nights(1, broken)
+		l.expect("")
+		l.nights(1, broken)
+		if alert := l.expect(want); want != "" {
+			l.says(alert, "nightly on rig has given no result in any of its 2 runs: it does not build")
+			l.nights(1, broken)
+			l.expect(want)
+			l.nights(1, measured("a", 1))
+			l.expect("silent fixed 0")
+		}
+	}
+}

@@ -37,6 +37,8 @@ type pulse struct {
 	expectation   string
 	// misdated is set if its newest run counts in no series, for being dated in the future.
 	misdated bool
+	// failure is set if it runs and has never given a result.
+	failure *store.FailingSweep
 }
 
 // checkSilence raises an alert for each source that is overdue, and closes those of the sources that are back.
@@ -46,6 +48,9 @@ func (c *checker) checkSilence(ctx context.Context) error {
 		return err
 	}
 	c.schedules(pulses)
+	if err := c.neverWorked(ctx, pulses); err != nil {
+		return err
+	}
 	if err := c.wrongClocks(ctx, pulses); err != nil {
 		return err
 	}
@@ -104,6 +109,9 @@ func (c *checker) raiseSilence(ctx context.Context, from source, p pulse) error 
 		subject += " on " + from.host
 	}
 	e.Summary = fmt.Sprintf("%s has been silent since %s, though %s", subject, p.last.UTC().Format("2006-01-02 15:04 UTC"), p.expectation)
+	if f := p.failure; f != nil {
+		e.Summary, e.Command = fmt.Sprintf("%s has given no result in any of its %d runs: %s", subject, f.Runs, f.Reason), []string{"benchd", "show", f.Receipt}
+	}
 	if p.misdated {
 		e.Summary, e.Command = subject+" has runs that are dated in the future, and count in no series; set the clock of its host", []string{"benchd", "runs"}
 	}
@@ -146,6 +154,29 @@ func (c *checker) rhythms(ctx context.Context, pulses map[source]pulse) error {
 			}
 		}
 		pulses[source{s.Sweep, s.Host}] = p
+	}
+	return nil
+}
+
+// neverWorked makes a sweep overdue that is expected to run, and has done nothing
+// but fail. No series of it ever ran, so none can be seen to stop.
+func (c *checker) neverWorked(ctx context.Context, pulses map[source]pulse) error {
+	sweeps, err := store.SweepsThatOnlyFail(ctx, c.tx, c.now.Add(-3*mostSilence))
+	if err != nil {
+		return err
+	}
+	for _, s := range sweeps {
+		from, err := c.originOf(ctx, s.Newest)
+		if err != nil {
+			return err
+		}
+		// One host of a pool says nothing of the others.
+		if s.Runs < 2 || from.sweep == nil || from.sweep.Pool != "" || from.alerts.Off {
+			continue
+		}
+		if own := (source{s.Sweep, s.Host}); from.sweep.Schedule != nil || !pulses[own].overdue.IsZero() {
+			pulses[own] = pulse{last: s.Since, overdue: s.Since, failure: &s}
+		}
 	}
 	return nil
 }

@@ -132,9 +132,9 @@ func Alerts(alerts []receipts.Alert) Report {
 }
 
 // WriteDigest writes the list in Markdown, and then each alert that needs attention in full.
-func WriteDigest(w io.Writer, alerts []receipts.Alert) error {
+func WriteDigest(w io.Writer, list Report, alerts []receipts.Alert) error {
 	const mostInFull, mostSeries = 20, 10
-	blocks := Alerts(alerts).markdown()
+	blocks := list.markdown()
 	for _, alert := range alerts[:min(len(alerts), mostInFull)] {
 		if alert.State.Active() {
 			blocks = slices.Concat(blocks, []string{"---"}, alertInFull(alert, mostSeries).markdown())
