@@ -139,6 +139,8 @@ func (t Tuning) headline() string {
 	switch {
 	case t.Refuted:
 		return "Keep the defaults: the search's winner lost to them when it was measured again"
+	case t.Tried[0].Default && len(t.Tried) == 1 && t.Cells > 1:
+		return "Only the defaults were measured"
 	case t.Tried[0].Default:
 		return "Keep the defaults: no cell that was tried is better"
 	case defaults.Status == "failed":
@@ -189,9 +191,12 @@ func (t Tuning) cellsTable() Table {
 
 func (t Tuning) notes() (notes []string) {
 	mattered, rest := lo.FilterReject(t.Settings, func(s TunedSetting, _ int) bool { return len(s.Behind)+len(s.Broken) > 0 })
-	for i, settings := range [][]TunedSetting{mattered, rest} {
+	untried, rest := lo.FilterReject(rest, func(s TunedSetting, _ int) bool {
+		return lo.EveryBy(t.Tried, func(c TunedCell) bool { return c.Settings[s.Key] == t.Tried[0].Settings[s.Key] })
+	})
+	for i, settings := range [][]TunedSetting{mattered, rest, untried} {
 		if keys := mapped(settings, func(s TunedSetting) string { return s.Key }); len(keys) > 0 {
-			notes = append(notes, []string{"what mattered: ", "no difference was seen from: "}[i]+strings.Join(keys, "; "))
+			notes = append(notes, []string{"what mattered: ", "no difference was seen from: ", "tried at one value alone: "}[i]+strings.Join(keys, "; "))
 		}
 	}
 	if failed := lo.CountBy(t.Tried, func(c TunedCell) bool { return c.Status == "failed" }); failed > 0 {
