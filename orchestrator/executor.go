@@ -27,6 +27,8 @@ type Executor struct {
 	Observer Observer
 	// Earlier, if set, finds stored receipts, so that no file's loss is measured twice.
 	Earlier func(context.Context, receipts.Selector) ([]receipts.Receipt, error)
+	// LastRuns, if set, finds each sweep's newest run, so that two commands share no series unnoticed.
+	LastRuns func(context.Context) ([]receipts.Run, error)
 	// KeepsBuilds keeps a copy of every program that is measured.
 	KeepsBuilds bool
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners/filehash"
+	"github.com/benchd-dev/benchd/runners/models"
 )
 
 // A match is a launch of the base and its like of the candidate.
@@ -17,6 +18,9 @@ type match [2]*Launch
 // matches plans both sides, and pairs the launches that differ in the treatment alone.
 func (s *Session) matches(ctx context.Context, sides [2]*sweep.Sweep, ab ABOptions) (matches []match, alone []*Launch, err error) {
 	var plans [2]*Plan
+	if err := s.builds.CheckRefs(ctx, slices.Concat(sides[0].Builds, sides[1].Builds)); err != nil {
+		return nil, nil, err
+	}
 	// Both sides' builds have a say in what "auto" is.
 	for _, side := range sides {
 		if _, _, err := s.findBuilds(ctx, side); err != nil {
@@ -71,6 +75,9 @@ func (s *Session) tellApart(ctx context.Context, m match, ab ABOptions) error {
 	base, candidate := m[0], m[1]
 	sameWork := slices.Equal(base.Argv, candidate.Argv) && slices.Equal(base.Variables(), candidate.Variables()) &&
 		(s.sweep.Runner.Metrics == nil || base.key == candidate.key)
+	if a, b := base.Cell.Model, candidate.Cell.Model; a != nil && b != nil && a.Path != "" && a.Quant != b.Quant && a.Path == b.Path && !models.IsRemote(a.Path) {
+		return &sweep.Error{Message: "quant does not choose the file " + a.Path + `; compare two files with model=A model=B, or write "model: {from: FILE}" in a sweep file`}
+	}
 	if sameWork && base.Cell.Build == candidate.Cell.Build && base.Fault == candidate.Fault && base.Skip == candidate.Skip && !ab.Self {
 		return &sweep.Error{Message: "both sides would run the very same command; to measure the noise, use --self"}
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/orchestrator/internal/builds"
 	"github.com/benchd-dev/benchd/orchestrator/sweep"
@@ -66,6 +68,9 @@ func (x *Executor) Plan(ctx context.Context, sw *sweep.Sweep) (*Plan, error) {
 // findBuilds comes first: builds list the GPUs, and models are quantized with their tools.
 func (s *Session) findBuilds(ctx context.Context, sw *sweep.Sweep) (cells []sweep.Cell, swept []string, err error) {
 	if cells, swept, err = sw.Cells(); err != nil {
+		return nil, nil, err
+	}
+	if err := s.builds.CheckRefs(ctx, lo.Uniq(lo.Map(cells, func(c sweep.Cell, _ int) sweep.Build { return c.Build }))); err != nil {
 		return nil, nil, err
 	}
 	for _, cell := range cells {

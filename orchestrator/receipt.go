@@ -145,6 +145,7 @@ func (s *Session) receiptsOf(template receipts.Receipt, results []runners.Result
 		case r.Value == nil && ran.telemetry.Lost:
 			r.Reason = "the GPU stopped answering; " + r.Reason
 		}
+		s.warnOfSharing(&r)
 		made = append(made, r)
 	}
 	return made

@@ -26,6 +26,7 @@ func (x *Executor) Run(ctx context.Context, sw *sweep.Sweep, options Options) (O
 		return Outcome{}, err
 	}
 	s.run.LabelKeys = labelKeys(sw, plan)
+	s.findOtherCommands(ctx)
 	err = s.Open(ctx, slices.Concat(plan.Launches, plan.Scorings))
 	if err == nil {
 		err = s.score(ctx, plan.Scorings)

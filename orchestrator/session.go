@@ -54,6 +54,8 @@ type Session struct {
 	// freeMemory and powerLimits hold each target's, by its ID.
 	freeMemory  map[string]*freeMemory
 	powerLimits sync.Map
+	// otherSweeps holds, by series, the sweep that fills it with another command.
+	otherSweeps map[string]string
 	// reported holds what a build's rows told about it, by its hash.
 	reported sync.Map
 	noticed  sync.Map

@@ -32,7 +32,9 @@ func (a *app) exportCommand() *cobra.Command {
   llama-bench  its JSONL, for llama.cpp's compare-llama-bench.py
   gobench      the Go benchmark format, for benchstat
 
-The last two have no status, so they leave out what is not ok or is retracted.`,
+The last two have no status, so they leave out what is not ok or is retracted.
+In JSON a receipt also has run_details, and its retractions. A run's first holds
+the sweep's text and the findings of ab.`,
 		Example: "  benchd export > receipts.jsonl\n  benchd export quant=Q8_0 -o gobench > q8.txt",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if format = strings.ToLower(format); !slices.Contains(exportFormats, format) {

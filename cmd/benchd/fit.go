@@ -40,7 +40,25 @@ func (a *app) fitCommand() *cobra.Command {
 take for them, and the longest context with which all of them fit.
 
 MODEL is a path or an http(s) URL, of a whole file or of any shard. Only the
-header is read. A GB is 2^30 bytes.`,
+header is read. A GB is 2^30 bytes. Beside what was asked, the JSON has:
+
+  recommended_layers, total_layers
+        counted as -ngl counts: the blocks, and one for the output
+  model_vram_gb, context_vram_gb, compute_vram_gb
+        weights, KV cache with recurrent state, and compute buffers, on all
+        GPUs, with the recommended layers
+  estimated_vram_gb
+        their sum, without headroom_gb
+  all_layers_vram_gb, free_vram_gb
+        what every layer would take, and what there is
+  max_ctx
+        the longest context with which every layer fits, up to trained_ctx;
+        0 if there is none
+  model_host_gb, context_host_gb, compute_host_gb, estimated_host_gb
+        what stays on the host, as the embedding tables always do
+  gpus  the layers and sizes on each GPU; CSV leaves it out
+  arguments, warnings
+        flags for llama-server or llama-cli; reasons for doubt`,
 		Example: "  benchd fit model.gguf --vram 24 --ctx 32768 --flash-attn",
 		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {

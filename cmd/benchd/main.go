@@ -108,7 +108,15 @@ func (a *app) root() *cobra.Command {
 answers "was it really faster?". Start with "benchd demo".
 
 Exit status: 0 done; 1 a failure, or a run with a failed cell; 2 bad usage or
-input; 3 a --fail-on gate.`,
+input; 3 a --fail-on gate.
+
+  BENCHD_DB      the database's URL
+  BENCHD_HOME    the private cluster, the spool, and "cache", which may be deleted
+                 when nothing runs (default ~/.local/share/benchd)
+  BENCHD_HOST    the host's name in receipts and the queue, for containers
+  BENCHD_PG_BIN  the folder of Postgres's server programs (default: searched for)
+  BENCHD_TOOLS   where make puts conda's packages (default
+                 ~/.local/share/benchd/tools, or /opt/benchd for root)`,
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,

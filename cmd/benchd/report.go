@@ -26,7 +26,14 @@ run of each series that it matches, such as imported files of one quant each.
 A run of several quantizations is shown as a ladder, which marks those that no
 other beats on speed, size and loss at once. An attention sweep is shown as
 backends against length, and an A/B as its verdicts. --x draws curves along any
-numeric condition, or along depth, prompt or gen, and names where they cross.`,
+numeric condition, or along depth, prompt or gen, and names where they cross.
+
+A row of a ladder's JSON has group, model, quant, size_gb, bits_per_weight,
+tok_per_sec (by test), prompt_tok_per_sec, generation_tok_per_sec, peak_mem_gb,
+reported_gb, tokens_per_joule, kl_divergence, perplexity, same_top_pct,
+reference_perplexity, loss_meaningless, unbeaten and beaten_by. One of attention
+has group, attention, kv_len, metric, better, value, mfu_percent, peak_mem_gb,
+status, and relative (to the fastest). Both have failures, warnings and conditions.`,
 		Example: "  benchd report quant-ladder -o md\n  benchd report model=K2\n  benchd report depths --x depth --by build -o html --public",
 		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {

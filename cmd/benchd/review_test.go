@@ -110,6 +110,9 @@ func TestOneCommandReviewsABranch(t *testing.T) {
 
 	d.run(3, append(review, "master", "broken", "--no-check", "--fail-on", "unproven")...).says("does not build")
 	d.run(2, append(review, "master", "my-branch", "broken")...).says("two sides, and 3 are given")
+	if said := d.run(2, append(review, "broken", "my-brnach")...).says(`did you mean "my-branch"?`).stderr.String(); strings.Contains(said, "building") {
+		t.Errorf("it built before it found the slip: %s", said)
+	}
 	d.write("nightly.yaml", d.run(0, append(review, "master", "my-branch", "--print-sweep")...).stdout.String())
 	d.run(0, "plan", "nightly.yaml", "--set", "build=master").says("nightly: 5 rounds of 1 launch", "ready")
 }

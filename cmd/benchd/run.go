@@ -66,7 +66,7 @@ func (a *app) run(ctx context.Context, s *sweep.Sweep, options orchestrator.Opti
 	if err != nil {
 		return orchestrator.Outcome{}, err
 	}
-	executor.Earlier = a.db.Matching
+	executor.Earlier, executor.LastRuns = a.db.Matching, a.db.LastRunsOfSweeps
 	outcome, err := executor.Run(ctx, s, options)
 	if outcome.Run.ID == "" {
 		return outcome, err

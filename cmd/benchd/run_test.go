@@ -82,7 +82,7 @@ func TestEachFailureHasItsOwnReasonAndTheRestGoOn(t *testing.T) {
 	d.run(1, "run", "s.yaml").says("4 ok, 20 failed")
 	for selector, want := range map[string]string{
 		"model=missing": "the model is missing", "model=cut": "cut short", "model=text": "not a GGUF file",
-		"model=good,type_v=q9_9": "this build refuses -ctv or its value",
+		"model=good,type_v=q9_9": "this build refuses the value of type_v",
 	} {
 		for _, r := range d.receipts(selector) {
 			if r.Status != receipts.Failed || !strings.Contains(r.Reason, want) || r.Value != nil {

@@ -35,7 +35,26 @@ again when they change, and on SIGHUP. The log goes to standard error as
 key=value lines, or with -o json as JSON.
 
 Whoever is on this machine may read. To listen elsewhere, say who may with --read.
-Every write takes a token: one from "benchd token create", or $BENCHD_TOKEN.`,
+Every write takes a token: one from "benchd token create", or $BENCHD_TOKEN.
+
+The pages give times in the server's zone, and take these parameters:
+
+  /             sweeps=all
+  /alerts       state (or all), kind, page; one is /alerts/ID
+  /series       q, model, quant, test, gpu, host, after (an ID)
+  /series/ID    days (back from its newest run), page
+  /runs         q, sweep, host, kind, page
+  /runs/ID      group, o; it is good from the moment the run is queued
+  /receipts     as /series, and status; one is /receipts/ID
+  /compare      base, candidate, where, ignore, margin, until, o
+  /report       q, x, by, group, o
+
+/metrics has Go's usual ones, and these with their help texts:
+
+  benchd_runs_total, benchd_failed_receipts_total,
+  benchd_last_success_timestamp_seconds, benchd_sweeps_left_out,
+  benchd_queue_runs, benchd_queue_age_seconds, benchd_open_alerts,
+  benchd_daemons, benchd_database_up, benchd_build_info`,
 		Example: "  benchd serve\n  benchd serve sweeps/ --listen :7878 --read token --allow-host bench.example.org",
 		RunE:    func(cmd *cobra.Command, paths []string) error { return a.serve(cmd.Context(), paths, site) },
 	}

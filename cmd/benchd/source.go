@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -17,7 +18,8 @@ import (
 // sourceFlags make a sweep where there is no file, and change one where there is.
 type sourceFlags struct {
 	sweepFlags
-	model, runner                   string
+	models                          repeated
+	runner                          string
 	repository, buildCommand, makes string
 	print                           bool
 	// tools are those that the command needs beside the runner's program.
@@ -26,7 +28,7 @@ type sourceFlags struct {
 
 func (f *sourceFlags) register(cmd *cobra.Command) {
 	f.sweepFlags.register(cmd)
-	cmd.Flags().StringVarP(&f.model, "model", "m", "", "a GGUF `file`, hf:OWNER/REPO:QUANT, or a shape such as tiny, in place of a sweep")
+	cmd.Flags().VarP(&f.models, "model", "m", "a GGUF `file`, hf:OWNER/REPO:QUANT, or a shape such as tiny, in place of a sweep")
 	cmd.Flags().StringVar(&f.runner, "runner", "", "without a sweep, the runner to use (default llama-bench)")
 	cmd.Flags().StringVar(&f.repository, "repo", "", "a llama.cpp `repository`, as a folder or a URL, whose refs are built with CMake")
 	cmd.Flags().StringVar(&f.buildCommand, "build-command", "", "with --repo, a shell `line` in place of that CMake line")
@@ -37,6 +39,8 @@ func (f *sourceFlags) register(cmd *cobra.Command) {
 // sweepOf loads the file, which may be "". With --print-sweep it prints the sweep too.
 func (a *app) sweepOf(cmd *cobra.Command, file string, f sourceFlags, sides ...string) (s *sweep.Sweep, err error) {
 	dir, err := os.Getwd()
+	model := lo.LastOrEmpty(f.models)
+	a.noteOverridden(f)
 	switch {
 	case err != nil:
 	case f.repository == "" && f.buildCommand+f.makes != "":
@@ -45,7 +49,7 @@ func (a *app) sweepOf(cmd *cobra.Command, file string, f sourceFlags, sides ...s
 		err = usageErrorf("--print-sweep and --runner are for a command without a sweep file")
 	case file != "":
 		s, err = sweep.Load(file)
-	case f.model+f.runner == "" && !strings.Contains(strings.Join(append(sides, f.sets...), " "), "model="):
+	case model+f.runner == "" && !strings.Contains(strings.Join(append(sides, f.sets...), " "), "model="):
 		err = usageErrorf("%s needs a sweep file, or a model with -m", cmd.Name())
 	default:
 		// A plan has the name of the run that it shows.
@@ -57,8 +61,8 @@ func (a *app) sweepOf(cmd *cobra.Command, file string, f sourceFlags, sides ...s
 	if err == nil && f.repository != "" {
 		err = a.useRepository(s, f, dir)
 	}
-	if err == nil && f.model != "" {
-		err = s.Set("model", []string{f.model}, dir)
+	if err == nil && model != "" {
+		err = s.Set("model", []string{model}, dir)
 	}
 	if err == nil {
 		err = f.apply(s)
@@ -67,6 +71,16 @@ func (a *app) sweepOf(cmd *cobra.Command, file string, f sourceFlags, sides ...s
 		return s, err
 	}
 	return s, a.printSweep(s)
+}
+
+// noteOverridden is for those who repeat a flag to sweep it, as llama-bench lets them.
+func (a *app) noteOverridden(f sourceFlags) {
+	if len(f.models) > 1 {
+		a.console.Notice("only the last -m counts; to measure several, write --set model=A,B")
+	}
+	for _, key := range lo.FindDuplicates(lo.Map(f.sets, func(set string, _ int) string { return strings.ToLower(strings.Split(set, "=")[0]) })) {
+		a.console.Notice(fmt.Sprintf("only the last value of %s counts; to sweep a key, write --set key=a,b", key))
+	}
 }
 
 func (a *app) useRepository(s *sweep.Sweep, f sourceFlags, dir string) error {
@@ -93,4 +107,15 @@ func (a *app) printSweep(s *sweep.Sweep) error {
 		_, err = io.WriteString(a.stdout, text+"# To have \"benchd serve\" run it each night:\n# schedule: \"30 2 * * *\"\n")
 	}
 	return err
+}
+
+// repeated is a flag of one string, which remembers those that it overrode.
+type repeated []string
+
+func (r *repeated) String() string { return lo.LastOrEmpty(*r) }
+func (*repeated) Type() string     { return "string" }
+
+func (r *repeated) Set(text string) error {
+	*r = append(*r, text)
+	return nil
 }

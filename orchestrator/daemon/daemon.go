@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,6 +114,9 @@ func (d *Daemon) Run(ctx context.Context) error {
 	}
 	defer presence.Close()
 	d.Log.Info("starting", "host", host.Name, "gpus", len(host.Granted()), "sweeps", len(d.sweeps.all()), "daemon", presence.id)
+	if len(d.sweeps.all()) == 0 {
+		d.Log.Info("there is no sweep to run yet; files that appear are read", "in", strings.Join(d.Paths, ", "))
+	}
 	for _, warning := range append(host.Warnings, host.NoGPUs) {
 		if warning != "" {
 			d.Log.Warn(warning)

@@ -201,7 +201,9 @@ func (d *Daemon) execute(ctx context.Context, j *job) (err error) {
 		return err
 	}
 	j.log.Info("run started", "sweep", queued.Sweep, "kind", queued.Kind, "receipts_so_far", len(options.Stored))
-	executor := &orchestrator.Executor{Home: d.Home, Host: host, Store: patientSaver{d, j}, Observer: j, Earlier: d.db.Matching, KeepsBuilds: true}
+	executor := &orchestrator.Executor{
+		Home: d.Home, Host: host, Store: patientSaver{d, j}, Observer: j, Earlier: d.db.Matching, LastRuns: d.db.LastRunsOfSweeps, KeepsBuilds: true,
+	}
 	if order.request.Bisect != nil {
 		return d.bisect(ctx, executor, order, options)
 	}

@@ -51,7 +51,7 @@ func (s *Sweep) set(key string, values []string, dir string) (err error) {
 		return fmt.Errorf("%s has %d values; give it at most %d", key, len(values), mostValues)
 	}
 	only := strings.Join(values, ",")
-	switch role(key) {
+	switch lo.Ternary(key == "gpu_device" && s.hasOwn(key), "", role(key)) {
 	case "build":
 		return s.setBuilds(values, dir)
 	case "model":
@@ -135,6 +135,14 @@ func (s *Sweep) withPath(key, value, dir string) string {
 	return value
 }
 
+// isReserved spares gpu_device, which sweeps of the first release were free to use.
+func isReserved(key string) bool {
+	return receipts.ClassOf(key) != receipts.Workload && key != "gpu_device"
+}
+
+// hasOwn reports whether the key is one of the sweep's tags or of its matrix.
+func (s *Sweep) hasOwn(key string) bool { return s.Tags[key] != "" || s.axisNamed(key) >= 0 }
+
 func isVariable(key string) bool { return strings.HasPrefix(key, receipts.EnvPrefix) }
 
 // setAxes gives the keys the same values, which they take together.
@@ -192,7 +200,7 @@ func (s *Sweep) checkValue(key, value string) (string, error) {
 	switch {
 	case key == "build" || key == "model":
 		return "", fmt.Errorf(`%q has a key of its own at the top of the file, "builds" or "model", which takes a list`, key)
-	case receipts.ClassOf(key) != receipts.Workload || key == "runner" || key == "weights":
+	case isReserved(key) || key == "runner" || key == "weights":
 		return "", fmt.Errorf("%q is a condition that benchd records itself, and cannot be set", key)
 	case process.IsCredential(key, value):
 		return "", fmt.Errorf("%s looks like it holds a password or a token, which would be stored in receipts", key)
@@ -231,7 +239,7 @@ func (s *Sweep) Tag(key, value string) error {
 	err := errors.Join(receipts.CheckKey(key), checkText("the tag "+key, value))
 	switch {
 	case err != nil:
-	case receipts.ClassOf(key) != receipts.Workload, isVariable(key), s.axisNamed(key) >= 0,
+	case isReserved(key), isVariable(key), s.axisNamed(key) >= 0,
 		slices.Contains([]string{"runner", "test", "weights"}, key), key == "model" && len(s.models) > 0,
 		slices.Contains(s.Runner.Keys, key):
 		err = fmt.Errorf("the tag %q would overwrite a condition that benchd records itself; choose another name", key)
@@ -315,7 +323,7 @@ func (s *Sweep) setModels(values []string, dir string) error {
 		case notShape == nil:
 			chosen = append(chosen, model{Source: models.Source{Shape: shape.Name}})
 		default:
-			return fmt.Errorf("the model %q is no file, no model of the sweep and no shape; give a .gguf file's path or hf:OWNER/REPO:QUANT, or %s", value, suggest.Hint(value, append(names, "tiny")))
+			return fmt.Errorf("the model %q is no file, no model of the sweep and no shape; give a .gguf file's path or hf:OWNER/REPO:QUANT, or %s", value, suggest.Hint(value, append(names, models.ShapeNames()...)))
 		}
 	}
 	s.models = chosen

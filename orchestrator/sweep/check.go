@@ -93,7 +93,7 @@ func (s *Sweep) checkTemplates() error {
 		// Otherwise one file would be measured under several names.
 		if i := s.axisNamed("quant"); i >= 0 && m.Path != "" && !slices.Contains(placeholders(m.Path), "quant") {
 			if _, named := m.Name(); len(s.axes[i].values) > 1 || named != "" && !strings.EqualFold(named, s.axes[i].values[0]) {
-				return s.errorf(m.line, `quant does not choose the file %s; put {quant} in its path, or write "model: {from: FILE}" to quantize it`, m.Path)
+				return s.errorf(m.line, `quant does not choose the file %s; leave quant out, put {quant} in its path, or write "model: {from: FILE}" in a sweep file to quantize it`, m.Path)
 			}
 		}
 	}

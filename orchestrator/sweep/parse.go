@@ -28,7 +28,11 @@ const topLevel = "a sweep"
 func Load(path string) (*Sweep, error) {
 	content, err := readAtMost(path, mostBytes+1)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, &Error{File: path, Message: cause.Err.Error() + "; name a sweep file"}
+		advice := "name a sweep file"
+		if near, _ := filepath.Glob(path + ".y*ml"); len(near) > 0 {
+			advice = fmt.Sprintf("did you mean %q?", near[0])
+		}
+		return nil, &Error{File: path, Message: cause.Err.Error() + "; " + advice}
 	}
 	return Parse(path, content)
 }

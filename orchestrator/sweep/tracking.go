@@ -8,9 +8,12 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/orchestrator/devices"
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/runners"
+	"github.com/benchd-dev/benchd/runners/gpuname"
 )
 
 // Alerts says how a sweep's series are watched.
@@ -108,6 +111,10 @@ func (s *Sweep) Narrowing(cells ...receipts.Conditions) (settings []string) {
 // DevicesOf returns the value of "devices" that narrows the sweep to the GPUs of
 // a receipt with these conditions, or "" if there is nothing to narrow.
 func (s *Sweep) DevicesOf(conditions receipts.Conditions) string {
+	// benchd's own begin with their backend's name.
+	if own := conditions["gpu_device"]; s.hasOwn("gpu_device") || own != "" && gpuname.Backend(own) == "" {
+		conditions = lo.OmitByKeys(conditions, []string{"gpu_device"})
+	}
 	// With one entry, a name may be that of a GPU that a command found by itself, or of several at once.
 	if conditions["gpu_uuid"]+conditions["gpu_device"] == "" && (len(s.Devices) < 2 && len(s.command) > 0 || conditions["gpu_count"] != "1" || s.Pool != "") {
 		return ""

@@ -114,6 +114,8 @@ func explain(err error) error {
 	}
 	if pg.Hint != "" {
 		message += "; " + pg.Hint
+	} else if pg.Code == undefinedTable && strings.HasPrefix(pg.Message, "relation") {
+		message += "; the views are receipts, points, latest, runs, outputs, retractions, alerts, queue and hosts"
 	}
 	return &QueryError{message}
 }

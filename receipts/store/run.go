@@ -54,6 +54,17 @@ func (s *Store) RunNamed(ctx context.Context, name string) (receipts.Run, error)
 	return receipts.Run{}, &QueryError{fmt.Sprintf("%q is no run's ID, no sweep that has run and no key=value; %s", name, suggest.Hint(name, known))}
 }
 
+// LastRunsOfSweeps returns the newest run of each sweep on each host in the last 30 days, A/Bs aside.
+func (s *Store) LastRunsOfSweeps(ctx context.Context) ([]receipts.Run, error) {
+	rows, _ := s.pool.Query(ctx, `
+		select distinct on (sweep, host) name, sweep, coalesce(host, ''), coalesce(file, ''), coalesce(source, '') from benchd_private.runs
+		where kind = 'run' and sweep is not null and started_at > now() - interval '30 days' order by sweep, host, started_at desc`)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (run receipts.Run, err error) {
+		err = row.Scan(&run.ID, &run.Sweep, &run.Host, &run.File, &run.Source)
+		return run, err
+	})
+}
+
 // WallTimes returns how long the newest launches of a sweep took on a host,
 // by their command line with NUL between the arguments.
 func (s *Store) WallTimes(ctx context.Context, sweep, host string) (map[string]time.Duration, error) {

@@ -30,6 +30,9 @@ func Hint(word string, known []string) string {
 	return "choose from " + strings.Join(known, ", ")
 }
 
+// withoutJoints makes Q4_KM nearer to Q4_K_M than to Q4_K.
+var withoutJoints = strings.NewReplacer("_", "", "-", "")
+
 func nearest(word string, known []string) (best string, ok bool) {
 	if word == "" || len(word) > longestWord {
 		return "", false
@@ -43,6 +46,9 @@ func nearest(word string, known []string) (best string, ok bool) {
 		// apart by edits, yet plain to a reader.
 		if len(word) > 3 && strings.Contains(lower, word) || len(lower) > 5 && strings.HasPrefix(word, lower[:len(lower)-1]) {
 			distance = min(distance, 2)
+		}
+		if withoutJoints.Replace(word) == withoutJoints.Replace(lower) {
+			distance = 0
 		}
 		if distance < least && distance < len(word) {
 			best, least, ok = candidate, distance, true

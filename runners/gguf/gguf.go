@@ -119,6 +119,21 @@ func (h *Header) FileType() string {
 	if !stated || number < 0 || number > math.MaxUint32 {
 		return ""
 	}
+	return fileTypeName(uint32(number))
+}
+
+// IsFileType reports whether FileType can return the name.
+func IsFileType(name string) bool {
+	const pastTheLast = 256
+	for number := range uint32(pastTheLast) {
+		if name != "" && fileTypeName(number) == name {
+			return true
+		}
+	}
+	return false
+}
+
+func fileTypeName(number uint32) string {
 	name := strings.TrimPrefix(parser.GGUFFileType(number).String(), "MOSTLY_")
 	if name == "Unknown" || strings.Contains(name, "(") {
 		return ""

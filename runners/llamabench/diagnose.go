@@ -34,6 +34,7 @@ var causes = []struct {
 	{regexp.MustCompile(`using device (\S+) .* - 0 MiB free`), outOfMemory + ", since $1 has none free; end the programs that hold it"},
 	{regexp.MustCompile(`unknown (?:model )?architecture: ('.*')`), "this build does not know the model's architecture, $1; use a newer one"},
 	{regexp.MustCompile(`error: invalid device: (\S+)`), "this build cannot use the GPU, since it has no device $1; use a build for that GPU, or set \"devices: cpu\""},
+	{regexp.MustCompile(`error: invalid parameter for argument: -ct([kv])\b`), "this build refuses the value of type_$1; the usual ones are f16, bf16, q8_0 and q4_0"},
 	{regexp.MustCompile(`error: invalid parameter for argument: (\S+)`), "this build refuses $1 or its value"},
 	{regexp.MustCompile(`(error while loading shared libraries: .*)`), "llama-bench cannot start: $1"},
 	{regexp.MustCompile(`error loading model: (.*)`), "the model does not load: $1"},

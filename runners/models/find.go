@@ -73,6 +73,8 @@ func (l *Library) Find(ctx context.Context, source Source) File {
 	}
 	if err == nil && found.Unmade {
 		err = l.CanMake(ctx, source)
+	} else if err == nil {
+		err = checkQuant(ctx, source, found.Path)
 	}
 	if err != nil {
 		found.Fault = err.Error()

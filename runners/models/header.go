@@ -46,7 +46,11 @@ func (l *Library) Describe(ctx context.Context, source Source, path string) (Des
 	_, quant := source.Name()
 	// Mixes such as Q4_K_XL have names of their own, so only the family is compared.
 	family := func(quant string) string { return strings.Split(strings.TrimPrefix(quant, "UD-"), "_")[0] }
-	if _, standard := SplitName(quant); strings.Contains(standard, "Q") && info.quant != "" && family(quant) != family(info.quant) {
+	switch _, standard := SplitName(quant); {
+	case info.quant == "" || family(quant) == family(info.quant):
+	case source.isOnlyCalled():
+		described.Warnings = append(described.Warnings, fmt.Sprintf("the sweep calls %s %s, but its header says %s", filepath.Base(path), quant, info.quant))
+	case strings.Contains(standard, "Q"):
 		described.Warnings = append(described.Warnings, fmt.Sprintf("%s is named %s, but its header says %s", filepath.Base(path), quant, info.quant))
 	}
 	if info.fallback != "" {
@@ -55,6 +59,25 @@ func (l *Library) Describe(ctx context.Context, source Source, path string) (Des
 	described.Conditions.Set("quant", cmp.Or(quant, info.quant))
 	described.Conditions.Set("weights", info.weights)
 	return described, nil
+}
+
+// isOnlyCalled is true of a file whose quant is the sweep's word, and no part of its path.
+func (s Source) isOnlyCalled() bool {
+	return s.Path != "" && s.Quant != "" && !IsRemote(s.Path) && !strings.Contains(strings.ToUpper(s.Path), s.Quant)
+}
+
+// checkQuant keeps one file from being stored as a type that it is not, as if it had been quantized.
+// A name that llama.cpp lacks is the user's own, for a mix.
+func checkQuant(ctx context.Context, source Source, path string) error {
+	if !source.isOnlyCalled() || !gguf.IsFileType(source.Quant) {
+		return nil
+	}
+	// Q4_K is short for Q4_K_M.
+	if own := readHeader(ctx, path).quant; own != "" && !strings.HasPrefix(own+"_", source.Quant+"_") {
+		return fmt.Errorf(`%s is %s, and quant=%s does not convert it; leave quant out, or write "model: {from: FILE}" in a sweep file to quantize it`,
+			filepath.Base(path), own, source.Quant)
+	}
+	return nil
 }
 
 // readHeader reports no error: a fork's own tensor types are unreadable here

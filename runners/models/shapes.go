@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts/suggest"
 )
 
@@ -27,14 +29,20 @@ var shapes = []Shape{
 
 // ShapeNamed finds a shape, whatever the case of its letters.
 func ShapeNamed(name string) (Shape, error) {
-	var known []string
 	for _, shape := range shapes {
 		if strings.EqualFold(shape.Name, name) {
 			return shape, nil
 		}
-		known = append(known, shape.Name)
 	}
-	return Shape{}, fmt.Errorf("unknown shape %q; %s", name, suggest.Hint(name, known))
+	if strings.HasSuffix(strings.ToLower(name), ".gguf") {
+		return Shape{}, fmt.Errorf(`%q is a file and no shape; write "model: FILE" to use it as it is, or "model: {from: FILE}" to quantize it`, name)
+	}
+	return Shape{}, fmt.Errorf("unknown shape %q; %s", name, suggest.Hint(name, ShapeNames()))
+}
+
+// ShapeNames lists the shapes.
+func ShapeNames() []string {
+	return lo.Map(shapes, func(shape Shape, _ int) string { return shape.Name })
 }
 
 // A tensor with one dimension is a norm, and any other holds matrices of weights.

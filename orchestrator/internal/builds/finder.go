@@ -137,6 +137,20 @@ func Path(s *sweep.Sweep, cell sweep.Cell) (string, error) {
 	}
 }
 
+// CheckRefs finds a slip in any ref before the first is built, which may take an hour.
+func (f *Finder) CheckRefs(ctx context.Context, builds []sweep.Build) error {
+	for _, build := range builds {
+		if build.Ref == "" || build.IsKept() {
+			continue
+		}
+		f.repository = cmp.Or(f.repository, RepositoryOf(f.Sweep, f.Cache))
+		if _, err := f.repository.resolve(ctx, cmp.Or(f.Commits[build.Ref], build.Ref)); err != nil {
+			return f.Sweep.ErrorAt("builds", err)
+		}
+	}
+	return nil
+}
+
 func (f *Finder) build(ctx context.Context, p *Program) (err error) {
 	f.repository = cmp.Or(f.repository, RepositoryOf(f.Sweep, f.Cache))
 	repository, ref, tracked := f.repository, p.build.Ref, f.Sweep.TrackedRefs()
