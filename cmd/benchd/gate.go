@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
-
 	"github.com/spf13/cobra"
 
 	"github.com/benchd-dev/benchd/orchestrator"
@@ -46,22 +45,22 @@ func (a *app) gate(f verdictFlags, rows []receipts.Comparison) error {
 	if len(f.failOn) == 0 {
 		return nil
 	}
-	timed := len(rows) - lo.CountBy(rows, report.IsCheck)
-	count := func(verdicts ...receipts.Verdict) int {
+	timed := slices.DeleteFunc(slices.Clone(rows), report.IsCheck)
+	count := func(rows []receipts.Comparison, verdicts ...receipts.Verdict) int {
 		return lo.CountBy(rows, func(row receipts.Comparison) bool { return slices.Contains(verdicts, row.Verdict) })
 	}
 	needsProof, name := slices.Contains(f.failOn, unproven), "--fail-on "+strings.Join(f.failOn, ",")
 	tripped := lo.CountBy(slices.Concat(rows, lo.Ternary(f.overall, report.Overall(rows), nil)), func(row receipts.Comparison) bool {
 		return slices.Contains(f.failOn, string(row.Verdict)) || needsProof && !abtest.RulesOutLoss(row)
 	})
-	switch unjudged := count(receipts.Inconclusive, receipts.Unreplicated, receipts.Confounded, receipts.Unmatched, receipts.CandidateFailed); {
+	switch unjudged := count(rows, receipts.Inconclusive, receipts.Unreplicated, receipts.Confounded, receipts.Unmatched, receipts.CandidateFailed); {
 	case tripped > 0:
 		return &exitError{exitGate, name + " is tripped by " + report.Count(tripped, "row")}
-	case needsProof && (timed == 0 || orchestrator.LeftOutCells(rows)):
+	case needsProof && (len(timed) == 0 || orchestrator.LeftOutCells(rows)):
 		return &exitError{exitGate, name + " is tripped by what was not measured"}
-	case count(receipts.Confounded, receipts.Unmatched) == timed:
+	case count(timed, receipts.Confounded, receipts.Unmatched) == len(timed):
 		return errors.New(name + " had no row to judge")
-	case count(receipts.Confounded, receipts.Unmatched, receipts.CandidateFailed) >= timed:
+	case count(timed, receipts.Confounded, receipts.Unmatched, receipts.CandidateFailed) == len(timed):
 		return errors.New(name + " had no row to judge, since the candidate failed; add failed to it")
 	case unjudged > 0 && !needsProof:
 		a.console.Notice(fmt.Sprintf("%d of %s had no verdict for %s to judge; --fail-on unproven does not let those pass", unjudged, report.Count(len(rows), "row"), name))

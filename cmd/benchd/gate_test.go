@@ -2,7 +2,10 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"testing"
+
+	"github.com/benchd-dev/benchd/receipts"
 )
 
 // sides writes a sweep whose command is a shell text. There $1 is the side, and "o VALUE [TEST]" prints a result with a little noise.
@@ -87,4 +90,26 @@ func TestAGateForAlertsLooksAtNewRunsAndCanTrip(t *testing.T) {
 	d.run(2, "alerts", "--kind", "failed", "--fail-on", "slower").says("could never trip")
 	d.run(2, "alerts", "--state", "fixed", "--fail-on", "open")
 	d.run(0, "alerts", "--state", "confirmed", "--fail-on", "slower").says("of those asked for, no alert")
+}
+
+func TestOnlyTimedRowsGiveAGateSomethingToJudge(t *testing.T) {
+	t.Parallel()
+	a := &app{console: newConsole(os.Stderr)}
+	for _, c := range []struct {
+		timed, check receipts.Verdict
+		passes       bool
+	}{
+		{receipts.Same, receipts.CandidateFailed, true},
+		{receipts.Same, receipts.Unmatched, true},
+		{receipts.CandidateFailed, receipts.Same, false},
+		{receipts.Unmatched, receipts.Unmatched, false},
+	} {
+		err := a.gate(verdictFlags{failOn: []string{"slower"}}, []receipts.Comparison{
+			{Conditions: receipts.Conditions{"test": "tg8"}, Verdict: c.timed},
+			{Conditions: receipts.Conditions{"test": "check:token"}, Verdict: c.check},
+		})
+		if (err == nil) != c.passes {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
 }
