@@ -185,7 +185,8 @@ returns setof benchd_private.pair language sql stable as $$
           and w.lane is distinct from (select conditions ->> 'build' from benchd_private.contexts where id = (points[1]).context_id)
     ), labelled as materialized (
         -- Labels that both sides use name what was measured, as tests do. Others may only name the side.
-        select * from lanes where workload_key in (select workload_key from lanes group by workload_key, lane having count(distinct is_candidate) = 2)
+        select * from lanes where workload_key in (
+            select workload_key from lanes where lane in (select lane from lanes group by lane having count(distinct is_candidate) = 2))
     ), arms as materialized (
         select grouped.*, row_number() over () as arm, points[1] as newest, coalesce(lane, '') as label
         from grouped left join labelled using (is_candidate, series, workload_key)
@@ -230,7 +231,8 @@ returns setof benchd_private.pair language sql stable as $$
         from lonely join signed own using (arm)
         left join lateral (
             select s.arm from signed s where s.is_candidate <> own.is_candidate
-                and case when s.workload_key = own.workload_key then s.label = own.label else s.kind = own.kind end
+                and case when s.workload_key = own.workload_key then s.label = own.label
+                         else s.kind = own.kind and (s.lane = own.lane or s.label || own.label = '') end
             order by s.workload_key <> own.workload_key, bit_count(s.bits # own.bits), s.lane <> own.lane, s.at desc, s.series
             limit 1
         ) other on true
