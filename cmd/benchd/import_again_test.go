@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 func pastedTable(rate string) string {
@@ -11,15 +12,15 @@ func pastedTable(rate string) string {
 }
 
 // firstRelease is a receipt as that release stored it of pastedTable, with the ID that it gave.
-func firstRelease(id, rate string) string {
-	return fmt.Sprintf(`{"id": %q, "run": "old", "value": %s, "observations": {"source_file": "notes.md", "source_line": 4}, `+
-		`"conditions": {"runner": "llama-bench", "model": "K2", "quant": "Q4_0", "backends": "CUDA", "test": "tg8"}}`+"\n", id, rate)
+func firstRelease(id, run, rate string) string {
+	return fmt.Sprintf(`{"id": %q, "run": %q, "value": %s, "observations": {"source_file": "notes.md", "source_line": 4}, `+
+		`"conditions": {"runner": "llama-bench", "model": "K2", "quant": "Q4_0", "backends": "CUDA", "test": "tg8"}}`+"\n", id, run, rate)
 }
 
 func TestImportingAgainWhatTheFirstReleaseMisread(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.write("old.jsonl", firstRelease("6838z36kyzd47wpg", "50")+firstRelease("w348grmmwtstjb0r", "60")+firstRelease("ztcwmjmrdr6w7d4q", "70"))
+	d.write("old.jsonl", firstRelease("6838z36kyzd47wpg", "a", "50")+firstRelease("w348grmmwtstjb0r", "a", "60")+firstRelease("ztcwmjmrdr6w7d4q", "b", "70"))
 	d.expectImport("3 new, 0 known", "old.jsonl")
 	d.write("right.md", pastedTable("70.00"))
 	if said := d.run(0, "import", "right.md"); strings.Contains(said.stdout.String()+said.stderr.String(), "retract") {
@@ -94,6 +95,18 @@ func TestALikeFigureOfAnotherLaunchIsNoMisreading(t *testing.T) {
 	d.write("results.md", pastedTable("70.00")+"build: bbbbbbb (2)\n")
 	d.expectImport("1 new, 0 known", "results.md")
 
+	asOld("night.csv", "label,tok_per_sec\ndense,190\nwide,OOM\n")
+	for _, night := range []struct {
+		date, want string
+		rate       int
+	}{{"2020-01-02", "2 new, 0 known", 200}, {time.Now().AddDate(0, 0, 2).Format(time.DateOnly), "2 new, 0 known", 190}, {"2020-01-01", "0 new, 2 known", 190}} {
+		d.write("night.csv", fmt.Sprintf("label,tok_per_sec,date\ndense,%d,%s\nwide,OOM,%[2]s\n", night.rate, night.date))
+		d.expectImport(night.want, "night.csv")
+	}
+	asOld("one.md", pastedTable("60.00")+pastedTable("61.00"))
+	d.write("another model.md", strings.ReplaceAll(pastedTable("60.00")+pastedTable("62.00"), "K2", "K3"))
+	d.expectImport("2 new, 0 known", "another model.md")
+
 	asOld("first.md", pastedTable("80.00"))
 	d.write("edited and renamed.md", "\n\n# cold\n"+pastedTable("80.00")+"# warm\n"+pastedTable("81.00"))
 	d.expectImport("1 new, 1 known", "edited and renamed.md")
@@ -135,5 +148,19 @@ func TestLabelsThatBothSidesUsePairWithTheirLike(t *testing.T) {
 		if strings.Contains(want, "small") {
 			d.run(0, "delta", "build=main", "build=pr").says("label", "small")
 		}
+	}
+}
+
+func TestALabelIsNotSetAgainstAnotherWhereOneIsMissing(t *testing.T) {
+	t.Parallel()
+	for rows, want := range map[string]string{
+		"big,100,main,32 small,200,pr,32": "32 big unmatched;32 small unmatched;8 big unreplicated;8 small unreplicated",
+		"tiny,300,main,32":                "32 tiny unmatched;8 big unreplicated;8 small unreplicated",
+	} {
+		d := newDesk(t)
+		d.write("t.csv", strings.ReplaceAll("label,tok_per_sec,build,batch big,100,main,8 small,200,main,8 big,100,pr,8 small,200,pr,8 "+rows+" ", " ", "\n"))
+		d.run(0, "import", "t.csv")
+		d.expect(`select string_agg(row, ';' order by row) from delta('build=main', 'build=pr'),
+			concat_ws(' ', conditions ->> 'batch', conditions ->> 'label', verdict) row`, want)
 	}
 }

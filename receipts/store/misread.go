@@ -32,6 +32,11 @@ type earlierReading struct {
 	Line       string
 	IsCurrent  bool
 	Retracted  string
+	Run        int32
+	// RunStart is the time of the import, for a run without a date.
+	RunStart time.Time
+	// InCompany is set if the file has most of its run's figures.
+	InCompany bool `db:"-"`
 }
 
 // A rereader finds the rows of one file that are stored under other conditions, since an earlier
@@ -41,6 +46,8 @@ type rereader struct {
 	claimed map[string]bool
 	// unknownChunks counts those that had no stored row.
 	unknownChunks int
+	// rowsRead counts those of the file so far.
+	rowsRead int
 	// replaced are the IDs to retract.
 	replaced []string
 }
@@ -63,7 +70,11 @@ func (r *rereader) sift(ctx context.Context, db Querier, chunk []bulkRow, counts
 	if err != nil {
 		return nil, err
 	}
+	r.rowsRead += len(chunk)
 	stored, err := r.candidates(ctx, db, fresh)
+	if err == nil && len(stored) > 0 {
+		err = r.findCompany(ctx, db, chunk, stored)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +125,7 @@ func (r *rereader) candidates(ctx context.Context, db Querier, fresh []*bulkRow)
 	rows, _ := db.Query(ctx, `
 		select r.id, coalesce(w.test, ''), w.lane, r.value, r.measured_at, r.status, w.conditions || c.conditions,
 			f.fixed ->> 'source_file', coalesce(split_part(r.figures, ',', coalesce(array_position(f.names, 'source_line'), 1000)), ''),
-			 f.fixed ? 'source_reader', coalesce(x.reason, '')
+			f.fixed ? 'source_reader', coalesce(x.reason, ''), r.run_id, (select started_at from benchd_private.runs where id = r.run_id)
 		from benchd_private.receipts r
 		join benchd_private.workloads w on w.id = r.workload_id
 		join benchd_private.contexts c on c.id = r.context_id
@@ -133,6 +144,35 @@ func (r *rereader) candidates(ctx context.Context, db Querier, fresh []*bulkRow)
 		stored[key] = append(stored[key], reading)
 	}
 	return stored, err
+}
+
+// findCompany sets InCompany. One like figure is no proof of a like file, since OOM and round figures come again.
+// Of a long file only a part is at hand, so there each row has to speak for itself.
+func (r *rereader) findCompany(ctx context.Context, db Querier, chunk []bulkRow, stored map[figureKey][]earlierReading) error {
+	runs := lo.UniqMap(slices.Concat(lo.Values(stored)...), func(reading earlierReading, _ int) int32 { return reading.Run })
+	if r.rowsRead < chunkRows {
+		tests, values := make([]string, len(chunk)), make([]float64, len(chunk))
+		for i := range chunk {
+			tests[i], values[i] = chunk[i].Conditions["test"], lo.FromPtr(chunk[i].Value)
+		}
+		rows, _ := db.Query(ctx, `
+			select run from unnest($1::int[]) run
+			cross join lateral (select workload_id, value from benchd_private.receipts where run_id = run limit $4) r
+			join benchd_private.workloads w on w.id = r.workload_id group by run
+			having 2 * count(*) filter (where (coalesce(w.test, ''), coalesce(r.value, 0)) in (select * from unnest($2::text[], $3::float8[]))) > count(*)`,
+			runs, tests, values, 2*chunkRows)
+		var err error
+		if runs, err = pgx.CollectRows(rows, pgx.RowTo[int32]); err != nil {
+			return err
+		}
+	}
+	inCompany := lo.Keyify(runs)
+	for _, readings := range stored {
+		for i := range readings {
+			readings[i].InCompany = lo.HasKey(inCompany, readings[i].Run)
+		}
+	}
+	return nil
 }
 
 func fileOf(row *bulkRow) string {
@@ -191,6 +231,14 @@ func (stored *earlierReading) couldBe(row *bulkRow) bool {
 		return len(varying) == 0 && isSameFile &&
 			strings.Contains(row.Conditions["section"], stored.Conditions["section"]) && strings.HasPrefix(row.Lane, stored.Lane)
 	}
+	// A time without a zone may be this far ahead.
+	const furthestZone = 14 * time.Hour
+	gainsDate := stored.MeasuredAt == nil && row.MeasuredAt != nil
+	// No other launch has the same time and figure, or opens with the same lines. Two decimals may well come twice.
+	isUnique := !row.Origin.HandKept && (stored.MeasuredAt != nil || strings.Contains(row.Origin.Block, "\n"))
+	if gainsDate && row.MeasuredAt.After(stored.RunStart.Add(furthestZone)) || (gainsDate || len(varying) > 0) && !isUnique && !stored.InCompany {
+		return false
+	}
 	line, _ := row.Observations[receipts.ObservedSourceLine].(float64)
 	// A file may have been edited or renamed, but what is both may be another file.
 	isInPlace := isSameFile || stored.Line == strconv.FormatFloat(line, 'g', -1, 64)
@@ -198,8 +246,6 @@ func (stored *earlierReading) couldBe(row *bulkRow) bool {
 		// Round figures and OOM are common, and every other condition is a cell of the row.
 		return len(varying) == 0 && isInPlace
 	}
-	// No other launch has the same time and figure, or opens with the same lines. Two decimals may well come twice.
-	isUnique := stored.MeasuredAt != nil || strings.Contains(row.Origin.Block, "\n")
 	return (isUnique || isInPlace || len(varying) == 0) && lo.EveryBy(varying, func(key string) bool {
 		switch {
 		case row.Conditions[key] == "":
