@@ -39,6 +39,8 @@ type Step struct {
 	Series string `json:"series"`
 	// Conditions are all those of the first receipt at the new level.
 	Conditions Conditions `json:"conditions"`
+	// Lane is the series' own, such as a hand-kept label, unless it is the build's name.
+	Lane string `json:"lane,omitempty"`
 	// Metric is the series' own, or PeakMemory.
 	Metric string    `json:"metric"`
 	Better Direction `json:"better"`

@@ -1,6 +1,7 @@
 package tracking
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -317,11 +318,42 @@ func TestAScheduleThatHasNeverWorkedIsReported(t *testing.T) {
 		l.expect("")
 		l.nights(1, broken)
 		if alert := l.expect(want); want != "" {
-			l.says(alert, "nightly on rig has given no result in any of its 2 runs: it does not build")
+			l.says(alert, "nightly on rig has given no result in its last 2 runs: it does not build")
 			l.nights(1, broken)
 			l.expect(want)
 			l.nights(1, measured("a", 1))
 			l.expect("silent fixed 0")
 		}
+	}
+}
+
+func TestAnEditAfterWhichNothingWorksIsReported(t *testing.T) {
+	t.Parallel()
+	for _, pool := range []string{"", "ci"} {
+		l := newLab(t)
+		l.next, l.source = time.Now().AddDate(0, 0, -10), "{runner: command, command: [x], schedule: '@daily'}"
+		l.changing.Set("pool", pool)
+		broken := receipts.Receipt{Status: receipts.Failed, Reason: "the model is missing", Conditions: receipts.Conditions{"model": "typo"}}
+		l.nights(3, measured("a", 1))
+		l.nights(1, broken)
+		l.expect("")
+		if pool != "" {
+			l.changing["host"] = "other"
+		}
+		l.nights(1, broken)
+		l.says(l.expect("silent open 0"), "on "+cmp.Or(pool, "rig")+" has given no result in its last 2 runs")
+		if _, err := l.db.Pool().Exec(t.Context(), `update benchd_private.alerts set state = 'fixed', updated_at = $1`, l.next.Add(-time.Hour)); err != nil {
+			t.Fatal(err)
+		}
+		l.nights(2, broken)
+		l.expect("silent fixed 0")
+		l.nights(1, broken)
+		l.expect("silent open 0")
+		l.nights(1, measured("a", 1))
+		l.expect("silent fixed 0")
+
+		// A series that stops has an alert of its own, and needs no second.
+		l.nights(2, receipts.Receipt{Status: receipts.Failed, Reason: "it crashed", Conditions: receipts.Conditions{"test": "a"}})
+		l.expect("silent fixed 0, failed open 1")
 	}
 }

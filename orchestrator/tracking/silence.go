@@ -37,7 +37,7 @@ type pulse struct {
 	expectation   string
 	// misdated is set if its newest run counts in no series, for being dated in the future.
 	misdated bool
-	// failure is set if it runs and has never given a result.
+	// failure is set if it runs and gives no result.
 	failure *store.FailingSweep
 }
 
@@ -48,31 +48,36 @@ func (c *checker) checkSilence(ctx context.Context) error {
 		return err
 	}
 	c.schedules(pulses)
-	if err := c.neverWorked(ctx, pulses); err != nil {
+	if err := c.onlyFailing(ctx, pulses); err != nil {
 		return err
 	}
 	if err := c.wrongClocks(ctx, pulses); err != nil {
 		return err
 	}
 	rows, _ := c.tx.Query(ctx, `
-		select id, coalesce(sweep, ''), coalesce(host, ''), at, state in ('open', 'confirmed') from benchd_private.alerts
+		select id, coalesce(sweep, ''), coalesce(host, ''), at, state in ('open', 'confirmed'), case when state = 'fixed' then updated_at end from benchd_private.alerts
 		where kind = 'silent' and (state in ('open', 'confirmed') or at > $1)`, c.now.Add(-2*mostSilence))
 	earlier, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct {
 		ID          int64
 		Sweep, Host string
 		At          time.Time
 		Active      bool
+		FixedAt     *time.Time
 	}])
 	if err != nil {
 		return err
 	}
 	isSilent := func(p pulse) bool { return !p.overdue.IsZero() && c.now.After(p.overdue) }
 	raised := map[source]bool{}
+	var unfixed []int64
 	for _, alert := range earlier {
 		from := source{alert.Sweep, alert.Host}
 		// Results that are overdue when they come, as in a backlog, do not end a silence.
 		if p := pulses[from]; !p.last.After(alert.At) || alert.Active && isSilent(p) {
 			raised[from] = true
+			if alert.FixedAt != nil && p.failure != nil && lo.CountBy(p.failure.Starts, alert.FixedAt.Before) >= runsOfALevel {
+				unfixed = append(unfixed, alert.ID)
+			}
 		} else if alert.Active {
 			e := &entry{Alert: receipts.Alert{ID: alert.ID, State: receipts.AlertOpen}}
 			if err := c.setState(ctx, e, receipts.AlertFixed, "recovered"); err != nil {
@@ -89,7 +94,7 @@ func (c *checker) checkSilence(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return c.reopen(ctx, unfixed)
 }
 
 func (c *checker) raiseSilence(ctx context.Context, from source, p pulse) error {
@@ -110,7 +115,7 @@ func (c *checker) raiseSilence(ctx context.Context, from source, p pulse) error 
 	}
 	e.Summary = fmt.Sprintf("%s has been silent since %s, though %s", subject, p.last.UTC().Format("2006-01-02 15:04 UTC"), p.expectation)
 	if f := p.failure; f != nil {
-		e.Summary, e.Command = fmt.Sprintf("%s has given no result in any of its %d runs: %s", subject, f.Runs, f.Reason), []string{"benchd", "show", f.Receipt}
+		e.Summary, e.Command = fmt.Sprintf("%s has given no result in its last %d runs: %s", subject, len(f.Starts), f.Reason), []string{"benchd", "show", f.Receipt}
 	}
 	if p.misdated {
 		e.Summary, e.Command = subject+" has runs that are dated in the future, and count in no series; set the clock of its host", []string{"benchd", "runs"}
@@ -158,9 +163,9 @@ func (c *checker) rhythms(ctx context.Context, pulses map[source]pulse) error {
 	return nil
 }
 
-// neverWorked makes a sweep overdue that is expected to run, and has done nothing
-// but fail. No series of it ever ran, so none can be seen to stop.
-func (c *checker) neverWorked(ctx context.Context, pulses map[source]pulse) error {
+// onlyFailing makes a sweep overdue that is expected to run, and does nothing but fail.
+// If it is new or was edited, none of its series ever ran, so none can be seen to stop.
+func (c *checker) onlyFailing(ctx context.Context, pulses map[source]pulse) error {
 	sweeps, err := store.SweepsThatOnlyFail(ctx, c.tx, c.now.Add(-3*mostSilence))
 	if err != nil {
 		return err
@@ -170,12 +175,11 @@ func (c *checker) neverWorked(ctx context.Context, pulses map[source]pulse) erro
 		if err != nil {
 			return err
 		}
-		// One host of a pool says nothing of the others.
-		if s.Runs < 2 || from.sweep == nil || from.sweep.Pool != "" || from.alerts.Off {
+		if len(s.Starts) < 2 || from.sweep == nil || from.alerts.Off {
 			continue
 		}
-		if own := (source{s.Sweep, s.Host}); from.sweep.Schedule != nil || !pulses[own].overdue.IsZero() {
-			pulses[own] = pulse{last: s.Since, overdue: s.Since, failure: &s}
+		if own, since := (source{s.Sweep, s.Place}), s.Starts[len(s.Starts)-1]; from.sweep.Schedule != nil || !pulses[own].overdue.IsZero() {
+			pulses[own] = pulse{last: since, overdue: since, failure: &s}
 		}
 	}
 	return nil

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/stats"
 	"github.com/benchd-dev/benchd/receipts/store"
@@ -180,5 +182,6 @@ func stepBetween(series store.Series, before, after store.Point) receipts.Step {
 	return receipts.Step{
 		Series: series.ID, Conditions: series.Conditions.With(after.Conditions), Metric: series.Metric, Better: series.Better,
 		At: after.At, BeforeAt: before.At, Run: after.Run, Receipt: after.Receipt, BeforeRun: before.Run, Guessed: series.Guessed,
+		Lane: lo.Ternary(series.Lane == after.Conditions["build"], "", series.Lane),
 	}
 }

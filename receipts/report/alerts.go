@@ -51,9 +51,9 @@ func AlertSummary(alert receipts.Alert, reason string) string {
 func seriesName(step receipts.Step) string {
 	const mostSettings = 5
 	c := step.Conditions
-	words := []string{c["model"], c["quant"], c["test"], c["condition"]}
+	words := []string{step.Lane, c["model"], c["quant"], c["test"], c["condition"]}
 	for _, key := range c.Of(receipts.Workload).With(receipts.Conditions{"runner": c["runner"]}).Significant().Keys() {
-		if !slices.Contains([]string{"model", "quant", "test", "condition", "runner", "weights", "n_gpu_layers", "n_threads", "repetitions"}, key) && len(words) < 4+mostSettings {
+		if !slices.Contains([]string{"model", "quant", "test", "condition", "runner", "weights", "n_gpu_layers", "n_threads", "repetitions"}, key) && len(words) < 5+mostSettings {
 			words = append(words, key+"="+cutTo(c[key], 40))
 		}
 	}

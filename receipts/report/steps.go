@@ -69,11 +69,11 @@ func seriesOf(step receipts.Step) receipts.Conditions {
 func stepTable(steps []receipts.Step) Table {
 	keys := columnsFor(mapped(steps, seriesOf))
 	numeric := []string{"before", "after", "change"}
-	table := Table{Columns: slices.Concat([]string{"at"}, keys, []string{"build", "metric"}, numeric, []string{"is", "what changed"}), Numeric: numeric}
+	table := Table{Columns: slices.Concat([]string{"at", "series"}, keys, []string{"build", "metric"}, numeric, []string{"is", "what changed"}), Numeric: numeric}
 	// Builds that run side by side are series with the same conditions.
 	seriesNamed := map[string]string{}
 	twins := slices.ContainsFunc(steps, func(step receipts.Step) bool {
-		name := fmt.Sprintf("%q %s", seriesOf(step), step.Metric)
+		name := fmt.Sprintf("%q %q %s", seriesOf(step), step.Lane, step.Metric)
 		seriesNamed[name] = cmp.Or(seriesNamed[name], step.Series)
 		return seriesNamed[name] != step.Series
 	})
@@ -82,7 +82,7 @@ func stepTable(steps []receipts.Step) Table {
 		if twins {
 			build = step.Conditions["build"]
 		}
-		table.Rows = append(table.Rows, slices.Concat([]string{minute(step.At)}, valuesOf(step.Conditions, keys), []string{
+		table.Rows = append(table.Rows, slices.Concat([]string{minute(step.At), step.Lane}, valuesOf(step.Conditions, keys), []string{
 			build, unit(step.Metric), Number(step.Before), Number(step.After), formatted("%+.1f%%", step.DeltaPct), direction(step), Changed(step.Changed),
 		}))
 	}

@@ -396,6 +396,7 @@ components:
       properties:
         series: {type: string}
         conditions: {$ref: "#/components/schemas/Conditions"}
+        lane: {type: string, description: "What else names the series, such as a hand-kept label."}
         metric: {type: string}
         better: {$ref: "#/components/schemas/Direction"}
         at: {type: string, format: date-time, description: When the first receipt at the new level was measured.}
