@@ -51,14 +51,21 @@ func (f *alertFlags) filter() (filter tracking.AlertFilter, err error) {
 
 // checkCanTrip refuses a gate that the filter leaves no alert to.
 func checkCanTrip(filter tracking.AlertFilter, failOn []string) error {
+	if len(failOn) == 0 || canTrip(filter, failOn...) {
+		return nil
+	}
+	return usageErrorf("--fail-on %s could never trip, since it sees only what --kind and --state list; leave those out", strings.Join(failOn, ","))
+}
+
+func canTrip(filter tracking.AlertFilter, failOn ...string) bool {
 	for _, kind := range lo.CoalesceSliceOrEmpty(filter.Kinds, receipts.AlertKinds()) {
 		for _, state := range lo.CoalesceSliceOrEmpty(filter.States, receipts.AlertStates()) {
-			if len(failOn) == 0 || trips(receipts.Alert{Kind: kind, State: state}, failOn) {
-				return nil
+			if trips(receipts.Alert{Kind: kind, State: state}, failOn) {
+				return true
 			}
 		}
 	}
-	return usageErrorf("--fail-on %s could never trip, since it sees only what --kind and --state list; leave those out", strings.Join(failOn, ","))
+	return false
 }
 
 func trips(alert receipts.Alert, failOn []string) bool {
@@ -93,6 +100,11 @@ func (a *app) listAlerts(ctx context.Context, filter tracking.AlertFilter, failO
 	if err != nil {
 		return err
 	}
+	for _, word := range failOn {
+		if !canTrip(filter, word) {
+			a.console.Notice("--fail-on " + word + " cannot trip, since it sees only what --kind and --state list")
+		}
+	}
 	list := report.Alerts(alerts)
 	if len(filter.Kinds)+len(filter.States) > 0 {
 		list.Headline = "of those asked for, " + list.Headline
@@ -118,7 +130,7 @@ func (a *app) alertsCommand() *cobra.Command {
 The daemon raises them after each run. Without one, "benchd alerts check" does,
 and so does --fail-on, though it sends none.
 With -o md the list is a digest, with each active alert in full.`,
-		Example: "  benchd alerts -o md\n  benchd alerts check --fail-on slower,failed\n  benchd alerts set 7 accepted --note \"the price of the fix for NaNs\"",
+		Example: "  benchd alerts -o md\n  benchd alerts check --fail-on slower,failed,silent\n  benchd alerts set 7 accepted --note \"the price of the fix for NaNs\"",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			filter, err := flags.filter()
@@ -136,19 +148,25 @@ With -o md the list is a digest, with each active alert in full.`,
 	return cmd
 }
 
-// catchUp checks the runs that are new if there is a gate, which must not pass for want of a look.
+// catchUp checks if there is a gate, which must not pass for want of a look. A silence brings no new run.
 func (a *app) catchUp(ctx context.Context, gated bool) error {
 	db, err := a.store(ctx)
 	if err != nil {
 		return err
 	}
-	switch due, err := tracking.Due(ctx, db); {
-	case !gated && due:
-		a.console.Notice(`some runs have not been checked yet; "benchd alerts check" does that`)
-	case gated && (due || err != nil):
-		if _, err := tracking.Check(ctx, db, tracking.Options{}); err != nil {
-			return fmt.Errorf("--fail-on cannot judge the runs that have not been checked: %w", err)
+	due, unknown := tracking.Due(ctx, db)
+	if !gated {
+		if due {
+			a.console.Notice(`some runs have not been checked yet; "benchd alerts check" does that`)
 		}
+		return nil
+	}
+	switch _, err := tracking.Check(ctx, db, tracking.Options{}); {
+	case err == nil:
+	case due || unknown != nil:
+		return fmt.Errorf("--fail-on cannot judge the runs that have not been checked: %w", err)
+	default: // as for a role that may only read
+		a.console.Notice("--fail-on could not look for new silences: " + err.Error())
 	}
 	return nil
 }

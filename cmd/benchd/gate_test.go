@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/benchd-dev/benchd/receipts"
 )
@@ -89,6 +90,8 @@ func TestAGateForAlertsLooksAtNewRunsAndCanTrip(t *testing.T) {
 	d.run(3, "alerts", "--fail-on", "slower")
 	d.run(2, "alerts", "--kind", "failed", "--fail-on", "slower").says("could never trip")
 	d.run(2, "alerts", "--state", "fixed", "--fail-on", "open")
+	d.run(3, "alerts", "--kind", "slower", "--fail-on", "slower,failed").says("--fail-on failed cannot trip")
+	d.run(0, "alerts", "--fail-on", "").says("everything passes", "a is slower by 50.0%")
 	d.run(0, "alerts", "--state", "confirmed", "--fail-on", "slower").says("of those asked for, no alert")
 }
 
@@ -112,4 +115,17 @@ func TestOnlyTimedRowsGiveAGateSomethingToJudge(t *testing.T) {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}
+}
+
+func TestAGateForSilenceNeedsNoNewRun(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	nights := "label,date,tok_per_sec\n"
+	for day := range 8 {
+		nights += fmt.Sprintf("a,%d,100\n", time.Now().AddDate(0, 0, -5-day).Unix())
+	}
+	d.write("t.csv", nights)
+	d.run(0, "import", "t.csv", "--sweep", "nightly")
+	d.execute(d.url, "delete from benchd_private.unchecked_runs") // as if they had been checked when they came
+	d.run(3, "alerts", "--fail-on", "silent")
 }

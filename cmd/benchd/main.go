@@ -125,6 +125,10 @@ input; 3 a --fail-on gate.
 			if a.began = true; cmd.GroupID == asking {
 				putOffCollecting()
 			}
+			// An unset variable gives this, and scripts may rely on it.
+			if words, _ := cmd.Flags().GetStringSlice("fail-on"); len(words) == 0 && cmd.Flags().Changed("fail-on") {
+				a.console.Notice("--fail-on is empty, so everything passes")
+			}
 		},
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
