@@ -22,16 +22,24 @@ func (s *Session) findOtherCommands(ctx context.Context) {
 	runs, _ := s.executor.LastRuns(ctx)
 	s.otherSweeps = map[string]string{}
 	for _, run := range runs {
-		if run.Sweep == s.sweep.Name || run.Host != s.host.Name && s.sweep.Pool == "" {
+		if run.Host != s.host.Name && s.sweep.Pool == "" {
 			continue
 		}
-		if other, err := sweep.Parse(run.File, []byte(run.Source)); err != nil || other.Runner.Name != s.sweep.Runner.Name || other.HasCommandOf(s.sweep) {
+		other, err := sweep.Parse(run.File, []byte(run.Source))
+		if err != nil || other.Runner.Name != s.sweep.Runner.Name {
 			continue
+		}
+		// A sweep of the same name may have been edited or moved, but what is both is another.
+		isSameCommand, isSameFolder, name := other.HasCommandOf(s.sweep), other.Dir == s.sweep.Dir, run.Sweep
+		if isSameCommand && isSameFolder || name == s.sweep.Name && (isSameCommand || isSameFolder) {
+			continue
+		} else if name == s.sweep.Name {
+			name = run.File
 		}
 		stored, _ := s.executor.Earlier(ctx, receipts.Selector{receipts.Is("run", run.ID), receipts.Is("status", string(receipts.OK))})
 		for _, r := range stored {
 			if r.Retracted == "" {
-				s.otherSweeps[seriesOf(r)] = run.Sweep
+				s.otherSweeps[seriesOf(r)] = name
 			}
 		}
 	}

@@ -27,6 +27,8 @@ func TestTwoCommandsInOneSeriesAreToldOf(t *testing.T) {
 		}
 	}
 	d.run(0, "run", "sort.yaml").says("the sweep hash " + warning)
+	d.write("other/named.yaml", `{runner: command, rounds: 1, command: [echo, '{"value": 13, "test": "own"}']}`)
+	d.run(0, "run", "other/named.yaml").says("named.yaml " + warning)
 	d.run(2, "run", "sort").says(`did you mean "sort.yaml"?`)
 }
 
@@ -41,6 +43,8 @@ func TestAFileIsNotStoredAsAQuantThatItIsNot(t *testing.T) {
 	}
 	run(1, "Q8_0").says("model.gguf is Q4_K_M, and quant=Q8_0 does not convert it")
 	run(1, "Q4_K_S")
+	d.shell("mkdir f16 && cp model.gguf f16")
+	d.run(1, "run", "-m", "f16/model.gguf", "--set", "quant=F16", "--rounds", "1").says("quant=F16 does not convert it")
 	run(0, "Q4_K_XL")
 	run(0, "MINE").says("the sweep calls model.gguf MINE, but its header says Q4_K_M")
 	d.run(2, "ab", "-m", "model.gguf", "quant=F16", "quant=Q4_0").says("quant does not choose the file")

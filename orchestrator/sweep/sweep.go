@@ -169,10 +169,8 @@ func (s *Sweep) errorf(line int, format string, args ...any) error {
 // HasCommand reports whether the sweep says what to run, in place of its runner.
 func (s *Sweep) HasCommand() bool { return len(s.command) > 0 }
 
-// HasCommandOf reports whether two sweeps run the same command in the same folder.
-func (s *Sweep) HasCommandOf(other *Sweep) bool {
-	return slices.Equal(s.command, other.command) && s.Dir == other.Dir
-}
+// HasCommandOf reports whether two sweeps run the same command.
+func (s *Sweep) HasCommandOf(other *Sweep) bool { return slices.Equal(s.command, other.command) }
 
 // Values returns those that the matrix gives a key.
 func (s *Sweep) Values(key string) []string {

@@ -61,9 +61,9 @@ func (l *Library) Describe(ctx context.Context, source Source, path string) (Des
 	return described, nil
 }
 
-// isOnlyCalled is true of a file whose quant is the sweep's word, and no part of its path.
+// isOnlyCalled is true of a file whose quant is the sweep's word, and no part of its name.
 func (s Source) isOnlyCalled() bool {
-	return s.Path != "" && s.Quant != "" && !IsRemote(s.Path) && !strings.Contains(strings.ToUpper(s.Path), s.Quant)
+	return s.Path != "" && s.Quant != "" && !IsRemote(s.Path) && !strings.Contains(strings.ToUpper(filepath.Base(s.Path)), s.Quant)
 }
 
 // checkQuant keeps one file from being stored as a type that it is not, as if it had been quantized.
