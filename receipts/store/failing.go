@@ -24,7 +24,9 @@ func SweepsThatOnlyFail(ctx context.Context, tx pgx.Tx, since time.Time) ([]Fail
 			select id, name, sweep, host, started_at from benchd_private.runs
 			where kind = 'run' and sweep is not null and host is not null and started_at > $1 and finished_at is not null and not interrupted and not misdated
 		), places as materialized (
-			select sweep, host, coalesce((select conditions ->> 'pool' from benchd.receipts where run = newest.name limit 1), host) as place
+			select sweep, host, coalesce((
+				select conditions ->> 'pool' from benchd_private.workloads
+				where id = (select workload_id from benchd_private.receipts where run_id = newest.id limit 1)), host) as place
 			from (select distinct on (sweep, host) * from ended order by sweep, host, started_at desc) newest
 		)
 		select s.sweep, s.place, s.starts[:failing.runs], s.newest, failure.id, coalesce(failure.reason, failure.status)
