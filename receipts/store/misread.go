@@ -35,7 +35,7 @@ type earlierReading struct {
 	Run        int32
 	// RunStart is the time of the import, for a run without a date.
 	RunStart time.Time
-	// InCompany is set if the file has most of its run's figures.
+	// InCompany is set if the file has most of the figures that its own gave to its run.
 	InCompany bool `db:"-"`
 }
 
@@ -146,30 +146,36 @@ func (r *rereader) candidates(ctx context.Context, db Querier, fresh []*bulkRow)
 	return stored, err
 }
 
-// findCompany sets InCompany. One like figure is no proof of a like file, since OOM and round figures come again.
+// findCompany sets InCompany. One like figure is no proof of a like file, since round ones come again, and OOM is none.
 // Of a long file only a part is at hand, so there each row has to speak for itself.
 func (r *rereader) findCompany(ctx context.Context, db Querier, chunk []bulkRow, stored map[figureKey][]earlierReading) error {
-	runs := lo.UniqMap(slices.Concat(lo.Values(stored)...), func(reading earlierReading, _ int) int32 { return reading.Run })
+	// The files of a folder may share a run.
+	type part struct {
+		Run  int32
+		File string
+	}
+	parts := lo.UniqMap(slices.Concat(lo.Values(stored)...), func(reading earlierReading, _ int) part { return part{reading.Run, reading.File} })
 	if r.rowsRead < chunkRows {
 		tests, values := make([]string, len(chunk)), make([]float64, len(chunk))
 		for i := range chunk {
 			tests[i], values[i] = chunk[i].Conditions["test"], lo.FromPtr(chunk[i].Value)
 		}
 		rows, _ := db.Query(ctx, `
-			select run from unnest($1::int[]) run
-			cross join lateral (select workload_id, value from benchd_private.receipts where run_id = run limit $4) r
-			join benchd_private.workloads w on w.id = r.workload_id group by run
-			having 2 * count(*) filter (where (coalesce(w.test, ''), coalesce(r.value, 0)) in (select * from unnest($2::text[], $3::float8[]))) > count(*)`,
-			runs, tests, values, 2*chunkRows)
+			select r.run_id, f.fixed ->> 'source_file' from benchd_private.receipts r
+			join benchd_private.forms f on f.id = r.form_id
+			join benchd_private.workloads w on w.id = r.workload_id
+			where r.run_id = any($1) and f.fixed ->> 'source_file' = any($2) group by 1, 2
+			having 2 * count(*) filter (where (coalesce(w.test, ''), r.value) in (select * from unnest($3::text[], $4::float8[]))) > count(r.value)`,
+			lo.UniqMap(parts, func(p part, _ int) int32 { return p.Run }), lo.UniqMap(parts, func(p part, _ int) string { return p.File }), tests, values)
 		var err error
-		if runs, err = pgx.CollectRows(rows, pgx.RowTo[int32]); err != nil {
+		if parts, err = pgx.CollectRows(rows, pgx.RowToStructByPos[part]); err != nil {
 			return err
 		}
 	}
-	inCompany := lo.Keyify(runs)
+	inCompany := lo.Keyify(parts)
 	for _, readings := range stored {
 		for i := range readings {
-			readings[i].InCompany = lo.HasKey(inCompany, readings[i].Run)
+			readings[i].InCompany = lo.HasKey(inCompany, part{readings[i].Run, readings[i].File})
 		}
 	}
 	return nil
