@@ -12,15 +12,15 @@ func pastedTable(rate string) string {
 }
 
 // firstRelease is a receipt as that release stored it of pastedTable, with the ID that it gave.
-func firstRelease(id, run, rate string) string {
-	return fmt.Sprintf(`{"id": %q, "run": %q, "value": %s, "observations": {"source_file": "notes.md", "source_line": 4}, `+
-		`"conditions": {"runner": "llama-bench", "model": "K2", "quant": "Q4_0", "backends": "CUDA", "test": "tg8"}}`+"\n", id, run, rate)
+func firstRelease(id, file, rate string) string {
+	return fmt.Sprintf(`{"id": %q, "run": "old", "value": %s, "observations": {"source_file": %q, "source_line": 4}, `+
+		`"conditions": {"runner": "llama-bench", "model": "K2", "quant": "Q4_0", "backends": "CUDA", "test": "tg8"}}`+"\n", id, rate, file)
 }
 
 func TestImportingAgainWhatTheFirstReleaseMisread(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.write("old.jsonl", firstRelease("6838z36kyzd47wpg", "a", "50")+firstRelease("w348grmmwtstjb0r", "a", "60")+firstRelease("ztcwmjmrdr6w7d4q", "b", "70"))
+	d.write("old.jsonl", firstRelease("6838z36kyzd47wpg", "notes.md", "50")+firstRelease("w348grmmwtstjb0r", "notes.md", "60")+firstRelease("ztcwmjmrdr6w7d4q", "more.md", "70"))
 	d.expectImport("3 new, 0 known", "old.jsonl")
 	d.write("right.md", pastedTable("70.00"))
 	if said := d.run(0, "import", "right.md"); strings.Contains(said.stdout.String()+said.stderr.String(), "retract") {
@@ -95,12 +95,12 @@ func TestALikeFigureOfAnotherLaunchIsNoMisreading(t *testing.T) {
 	d.write("results.md", pastedTable("70.00")+"build: bbbbbbb (2)\n")
 	d.expectImport("1 new, 0 known", "results.md")
 
-	asOld("night.csv", "label,tok_per_sec\ndense,190\nwide,OOM\n")
+	asOld("night.csv", "label,tok_per_sec\ndense,190\nwide,OOM\nwider,OOM\n")
 	for _, night := range []struct {
 		date, want string
 		rate       int
-	}{{"2020-01-02", "2 new, 0 known", 200}, {time.Now().AddDate(0, 0, 2).Format(time.DateOnly), "2 new, 0 known", 190}, {"2020-01-01", "0 new, 2 known", 190}} {
-		d.write("night.csv", fmt.Sprintf("label,tok_per_sec,date\ndense,%d,%s\nwide,OOM,%[2]s\n", night.rate, night.date))
+	}{{"2020-01-02", "3 new, 0 known", 200}, {time.Now().AddDate(0, 0, 2).Format(time.DateOnly), "3 new, 0 known", 190}, {"2020-01-01", "0 new, 3 known", 190}} {
+		d.write("night.csv", fmt.Sprintf("label,tok_per_sec,date\ndense,%d,%s\nwide,OOM,%[2]s\nwider,OOM,%[2]s\n", night.rate, night.date))
 		d.expectImport(night.want, "night.csv")
 	}
 	asOld("one.md", pastedTable("60.00")+pastedTable("61.00"))
@@ -137,9 +137,10 @@ func TestAUsersFieldNamedOriginIsNoFault(t *testing.T) {
 func TestLabelsThatBothSidesUsePairWithTheirLike(t *testing.T) {
 	t.Parallel()
 	for rows, want := range map[string]string{
-		"big,150,main small,300,main big,151,pr small,302,pr": "big 1 unreplicated;small 2 unreplicated",
-		"big,150,main small,300,main big,151,pr tiny,900,pr":  "big 1 unreplicated;small failed;tiny unmatched",
-		"before,150,main after,160,pr":                        "10 unreplicated",
+		"big,150,main small,300,main big,151,pr small,302,pr":   "big 1 unreplicated;small 2 unreplicated",
+		"big,150,main small,300,main big,151,pr tiny,900,pr":    "big 1 unreplicated;small failed;tiny unmatched",
+		"main,150,main small,300,main main,151,pr small,302,pr": "main 1 unreplicated;small 2 unreplicated",
+		"before,150,main after,160,pr":                          "10 unreplicated",
 	} {
 		d := newDesk(t)
 		d.write("t.csv", "label,tok_per_sec,build\n"+strings.ReplaceAll(rows, " ", "\n")+"\n")
@@ -147,6 +148,11 @@ func TestLabelsThatBothSidesUsePairWithTheirLike(t *testing.T) {
 		d.expect(`select string_agg(concat_ws(' ', conditions ->> 'label', delta, verdict), ';' order by conditions ->> 'label') from delta('build=main', 'build=pr')`, want)
 		if strings.Contains(want, "small") {
 			d.run(0, "delta", "build=main", "build=pr").says("label", "small")
+		} else {
+			d.run(0, "delta", "build=main", "build=pr").says("label=before", "label=after")
+			if said := d.run(0, "delta", "before", "after").stdout.String(); strings.Contains(said, "base is") {
+				t.Error(said)
+			}
 		}
 	}
 }
@@ -155,6 +161,7 @@ func TestALabelIsNotSetAgainstAnotherWhereOneIsMissing(t *testing.T) {
 	t.Parallel()
 	for rows, want := range map[string]string{
 		"big,100,main,32 small,200,pr,32": "32 big unmatched;32 small unmatched;8 big unreplicated;8 small unreplicated",
+		"big,100,main,32 fused,50,pr,32":  "32 unreplicated;8 big unreplicated;8 small unreplicated",
 		"tiny,300,main,32":                "32 tiny unmatched;8 big unreplicated;8 small unreplicated",
 	} {
 		d := newDesk(t)

@@ -178,15 +178,19 @@ returns setof benchd_private.pair language sql stable as $$
         select is_candidate, (point).series, (point).workload_key,
                array_agg(point order by (point).at desc, (point).run_id desc, (point).context_id desc) as points
         from points group by 1, 2, 3
-    ), lanes as materialized (
-        select is_candidate, grouped.series, workload_key, w.lane
+    ), named as materialized (
+        select is_candidate, grouped.series, workload_key, w.lane,
+               w.lane is not distinct from (select conditions ->> 'build' from benchd_private.contexts where id = (points[1]).context_id) as is_build
         from grouped join benchd_private.workloads w on w.id = (points[1]).workload_id
         where 'label' <> all(free) and (points[1]).run_kind = 'import' and w.lane <> ''
-          and w.lane is distinct from (select conditions ->> 'build' from benchd_private.contexts where id = (points[1]).context_id)
+    ), lanes as materialized (
+        select is_candidate, series, workload_key, lane from named where lane in (select lane from named where not is_build)
     ), labelled as materialized (
-        -- Labels that both sides use name what was measured, as tests do. Others may only name the side.
+        -- Labels that both sides use name what was measured, as tests do. Others may only name the side,
+        -- so a workload's are held apart only if each side has one of the first kind there.
         select * from lanes where workload_key in (
-            select workload_key from lanes where lane in (select lane from lanes group by lane having count(distinct is_candidate) = 2))
+            select workload_key from lanes where lane in (select lane from lanes group by lane having count(distinct is_candidate) = 2)
+            group by workload_key having count(distinct is_candidate) = 2)
     ), arms as materialized (
         select grouped.*, row_number() over () as arm, points[1] as newest, coalesce(lane, '') as label
         from grouped left join labelled using (is_candidate, series, workload_key)

@@ -286,6 +286,10 @@ func sidesOfRows(rows []receipts.Comparison, shown []string, side func(receipts.
 		}
 	}
 	keys := columnsFor(sets)
+	// Hand-kept labels that differ may name different things, and the headline does not give them.
+	if !slices.Contains(keys, "label") {
+		keys = append(keys, "label")
+	}
 	return mapped(rows, func(row receipts.Comparison) string {
 		var terms []string
 		for _, key := range keys {
