@@ -102,6 +102,11 @@ func (c *checker) checkSeries(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	withdrawn, err := store.SpansOfWithdrawnFailures(ctx, c.tx, recentRuns)
+	if err != nil {
+		return err
+	}
+	spans = lo.UniqBy(append(spans, withdrawn...), func(span store.Span) string { return span.Series })
 	var all judgement
 	var nameless []store.Series
 	err = store.EachSpan(ctx, c.tx, spans, func(some []store.Series) error {
@@ -218,10 +223,13 @@ func (c *checker) judgeNamelessFixes(ctx context.Context, nameless []store.Serie
 	}
 	for _, m := range fixed {
 		for _, series := range nameless {
-			if !slices.ContainsFunc(series.Points, func(p store.Point) bool { return p.Failure == m.step.Receipt }) || !m.failsSinceItsFix(series.Points) {
+			// Other sweeps' failures may look the same.
+			shown, ok := lo.Find(series.Points, func(p store.Point) bool { return p.Failure == m.step.Receipt })
+			own := lo.Filter(series.Points, func(p store.Point, _ int) bool { return p.Sweep == shown.Sweep })
+			if !ok || !m.failsSinceItsFix(own) {
 				continue
 			}
-			from, err := c.originOf(ctx, series.Points[len(series.Points)-1].Run)
+			from, err := c.originOf(ctx, own[len(own)-1].Run)
 			if err != nil {
 				return err
 			}

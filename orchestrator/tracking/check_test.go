@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/benchd-dev/benchd/receipts"
 	"github.com/benchd-dev/benchd/receipts/store"
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
@@ -26,6 +28,7 @@ type lab struct {
 	// changing goes into every receipt.
 	changing receipts.Conditions
 	source   string
+	sweep    string
 }
 
 func newLab(t testing.TB) *lab {
@@ -44,7 +47,7 @@ func (l *lab) nights(n int, made ...receipts.Receipt) {
 		l.count++
 		run := fmt.Sprint("night-", l.count)
 		batch := receipts.Batch{Run: receipts.Run{
-			ID: run, Kind: receipts.SweepRun, Sweep: "nightly", Host: l.changing["host"], File: "/nightly.yaml", Source: l.source, StartedAt: l.next, FinishedAt: &l.next,
+			ID: run, Kind: receipts.SweepRun, Sweep: cmp.Or(l.sweep, "nightly"), Host: l.changing["host"], File: "/nightly.yaml", Source: l.source, StartedAt: l.next, FinishedAt: &l.next,
 		}}
 		for i, r := range made {
 			r.Run, r.MeasuredAt, r.Conditions = run, new(l.next.Add(time.Duration(i)*time.Minute)), l.changing.With(r.Conditions)
@@ -355,5 +358,51 @@ func TestAnEditAfterWhichNothingWorksIsReported(t *testing.T) {
 		// A series that stops has an alert of its own, and needs no second.
 		l.nights(2, receipts.Receipt{Status: receipts.Failed, Reason: "it crashed", Conditions: receipts.Conditions{"test": "a"}})
 		l.expect("silent fixed 0, failed open 1")
+	}
+}
+
+func TestOneFailureHasOneAlert(t *testing.T) {
+	t.Parallel()
+	cell := func(status receipts.Status, test string) receipts.Receipt {
+		return receipts.Receipt{Status: status, Reason: "why", Conditions: lo.OmitByValues(receipts.Conditions{"test": test}, []string{""})}
+	}
+	// A night works (+), fails (-), fails before it names a test (?), fails in an edited cell (e) or is
+	// skipped (s). Between nights, a person marks all as fixed (F), retracts the oldest failure (R) or turns to another sweep (O).
+	for story, want := range map[string]string{
+		"++-+-+--+--": "failed fixed 1, failed open 1",
+		"++??F":       "failed fixed 1",
+		"++-Fee":      "failed fixed 1, silent open 0",
+		"++-ee":       "failed open 1",
+		"ees":         "silent open 0",
+		"eRe":         "",
+		"++?R":        "failed dismissed 1",
+		"++?O??":      "failed open 1, silent open 0",
+		"++?FO???":    "failed fixed 1, silent open 0",
+		"++?O?R":      "failed dismissed 1",
+		"++??R":       "failed open 1",
+	} {
+		t.Run(story, func(t *testing.T) {
+			t.Parallel()
+			l := newLab(t)
+			l.next, l.source = time.Now().Add(-time.Hour), "{runner: command, command: [x], schedule: '@daily'}"
+			for _, event := range story {
+				if statement, ok := map[rune]string{
+					'F': `update benchd_private.alerts set state = 'fixed', updated_at = (select max(started_at) + interval '1 second' from benchd.runs)`,
+					'R': `insert into benchd_private.retractions (receipt_id, reason, retracted_by)
+						select id, 'why', 'test' from benchd.receipts where status = 'failed' order by measured_at limit 1`,
+				}[event]; ok {
+					lo.Must(l.db.Pool().Exec(t.Context(), statement))
+				} else if event == 'O' {
+					l.sweep = "other"
+				} else {
+					l.nights(1, map[rune]receipts.Receipt{
+						'+': measured("a", 1), '-': cell(receipts.Failed, "a"), '?': cell(receipts.Failed, ""), 'e': cell(receipts.Failed, "b"), 's': cell(receipts.Skipped, "b"),
+					}[event])
+					l.next = l.next.Add(time.Minute - 24*time.Hour) // so that none is overdue
+				}
+				l.check()
+			}
+			l.expect(want)
+		})
 	}
 }

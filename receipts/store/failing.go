@@ -16,8 +16,15 @@ type FailingSweep struct {
 	Newest, Receipt, Reason string
 }
 
+// These test a receipt r, the second against the receipt "shown".
+const (
+	isStandingFailure = `r.status not in ('ok', 'skipped') and not exists (select from benchd_private.standing_retractions where receipt_id = r.id)`
+	isOfShownSeries   = `r.workload_id in (select id from benchd_private.workloads
+		where series = (select series from benchd_private.workloads where id = shown.workload_id))`
+)
+
 // SweepsThatOnlyFail looks at the runs since a time, and leaves out the failures that an alert on a series stands for.
-// A sweep whose cells are all skipped has not failed.
+// A run that is all skipped or retracted counts neither way.
 func SweepsThatOnlyFail(ctx context.Context, tx pgx.Tx, since time.Time) ([]FailingSweep, error) {
 	rows, _ := tx.Query(ctx, `
 		with ended as materialized (
@@ -29,23 +36,39 @@ func SweepsThatOnlyFail(ctx context.Context, tx pgx.Tx, since time.Time) ([]Fail
 				where id = (select workload_id from benchd_private.receipts where run_id = newest.id limit 1)), host) as place
 			from (select distinct on (sweep, host) * from ended order by sweep, host, started_at desc) newest
 		)
-		select s.sweep, s.place, s.starts[:failing.runs], s.newest, failure.id, coalesce(failure.reason, failure.status)
-		from (
-			select sweep, place, array_agg(started_at order by started_at desc) as starts, array_agg(id order by started_at desc) as ids,
-				(array_agg(name order by started_at desc))[1] as newest
-			from ended join places using (sweep, host) group by 1, 2) s
+		select s.sweep, s.place, f.starts, f.names[1], f.failures[1], f.reasons[1]
+		from (select sweep, place, array_agg(id order by started_at desc) as ids from ended join places using (sweep, host) group by 1, 2) s
 		cross join lateral (
-			select coalesce((
+			select s.ids[:coalesce((
 				select n::int - 1 from unnest(s.ids) with ordinality as newest_first (run, n)
-				where exists (select from benchd_private.receipts where run_id = run and status = 'ok' offset 0) order by n limit 1), cardinality(s.ids)) as runs
-			offset 0) failing
+				where exists (select from benchd_private.receipts where run_id = run and status = 'ok' offset 0) order by n limit 1), cardinality(s.ids))] as ids
+			offset 0) fruitless
 		cross join lateral (
-			select id, reason, status from benchd_private.receipts r
-			where failing.runs > 0 and run_id = s.ids[1] and status not in ('ok', 'skipped')
-				and not exists (select from benchd_private.standing_retractions where receipt_id = r.id) limit 1) failure
-		where not exists (
+			select array_agg(run.id order by n) as ids, array_agg(run.started_at order by n) as starts, array_agg(run.name order by n) as names,
+				array_agg(failure.id order by n) as failures, array_agg(coalesce(failure.reason, failure.status) order by n) as reasons
+			from unnest(fruitless.ids) with ordinality as newest_first (id, n)
+			join benchd_private.runs run using (id)
+			cross join lateral (select * from benchd_private.receipts r where run_id = run.id and `+isStandingFailure+` limit 1) failure) f
+		where f.ids is not null and not exists (
 			select from benchd_private.alerts a join benchd_private.alert_series m on m.alert_id = a.id
-			join benchd_private.receipts r on r.id = m.step ->> 'receipt'
-			where a.kind = 'failed' and m.recovered_at is null and r.run_id = any(s.ids[:failing.runs]))`, since)
+			join benchd_private.receipts shown on shown.id = m.step ->> 'receipt'
+			where a.kind = 'failed' and m.recovered_at is null and shown.run_id = any(s.ids)
+				-- An alert that was closed speaks only for the series that it showed.
+				and (a.state in ('suspect', 'open', 'confirmed') and shown.run_id = any(f.ids) or exists (
+					select from benchd_private.receipts r where r.run_id = f.ids[1] and `+isOfShownSeries+`)))`, since)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[FailingSweep])
+}
+
+// SpansOfWithdrawnFailures returns the series whose alerts rest only on retracted launches that crashed
+// before they named a test. Those have a series of their own, which sweeps may share, so no run leads to the alert's.
+func SpansOfWithdrawnFailures(ctx context.Context, tx pgx.Tx, newest int) ([]Span, error) {
+	rows, _ := tx.Query(ctx, `
+		select distinct m.series::text, $1::int from benchd_private.alerts a join benchd_private.alert_series m on m.alert_id = a.id
+		join benchd_private.receipts shown on shown.id = m.step ->> 'receipt'
+		where a.kind = 'failed' and m.recovered_at is null and exists (select from benchd_private.standing_retractions where receipt_id = shown.id)
+			and not exists (
+				select from benchd_private.receipts r join benchd_private.runs run on run.id = r.run_id
+				where run.sweep is not distinct from (select sweep from benchd_private.runs where id = shown.run_id)
+					and r.measured_at < shown.measured_at is not true and `+isOfShownSeries+` and `+isStandingFailure+`)`, newest)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Span])
 }
