@@ -102,7 +102,7 @@ func (c *checker) checkSeries(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	withdrawn, err := store.SpansOfWithdrawnFailures(ctx, c.tx, recentRuns)
+	withdrawn, err := c.spansOfWithdrawnFailures(ctx)
 	if err != nil {
 		return err
 	}
@@ -142,6 +142,26 @@ func (c *checker) checkSeries(ctx context.Context) error {
 		return err
 	}
 	return c.raise(ctx, all.found)
+}
+
+// stillFailing tests an alert's series as members does.
+const stillFailing = `a.kind = 'failed' and m.recovered_at is null`
+
+func receiptsWhere(members []member, holds func(member) bool) []string {
+	return lo.FilterMap(members, func(m member, _ int) (string, bool) { return m.step.Receipt, holds(m) })
+}
+
+// spansOfWithdrawnFailures is for launches that crashed before they named a test. They
+// have a series of their own, so their retraction does not lead to the alert's.
+func (c *checker) spansOfWithdrawnFailures(ctx context.Context) ([]store.Span, error) {
+	failing, err := c.members(ctx, stillFailing)
+	if err != nil {
+		return nil, err
+	}
+	withdrawn, err := store.FailuresThatAreWithdrawn(ctx, c.tx, receiptsWhere(failing, func(m member) bool { return m.retracted }))
+	return lo.FilterMap(failing, func(m member, _ int) (store.Span, bool) {
+		return store.Span{Series: m.step.Series, Newest: recentRuns}, slices.Contains(withdrawn, m.step.Receipt)
+	}), err
 }
 
 func (c *checker) judge(ctx context.Context, some []store.Series, all *judgement) error {

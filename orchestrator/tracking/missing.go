@@ -23,7 +23,7 @@ func (c *checker) judgeMissing(ctx context.Context, runs store.Runs, all *judgem
 	if err != nil || len(absences) == 0 {
 		return err
 	}
-	known, err := c.members(ctx, `a.kind = 'failed' and m.recovered_at is null and m.series = any($1::uuid[])`, lo.Map(absences, func(a absence, _ int) string { return a.series }))
+	known, err := c.members(ctx, stillFailing+` and m.series = any($1::uuid[])`, lo.Map(absences, func(a absence, _ int) string { return a.series }))
 	if err != nil {
 		return err
 	}

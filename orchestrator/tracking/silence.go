@@ -166,7 +166,12 @@ func (c *checker) rhythms(ctx context.Context, pulses map[source]pulse) error {
 // onlyFailing makes a sweep overdue that is expected to run, and does nothing but fail.
 // If it is new or was edited, none of its series ever ran, so none can be seen to stop.
 func (c *checker) onlyFailing(ctx context.Context, pulses map[source]pulse) error {
-	sweeps, err := store.SweepsThatOnlyFail(ctx, c.tx, c.now.Add(-3*mostSilence))
+	failing, err := c.members(ctx, stillFailing)
+	if err != nil {
+		return err
+	}
+	sweeps, err := store.SweepsThatOnlyFail(ctx, c.tx, c.now.Add(-3*mostSilence),
+		receiptsWhere(failing, func(member) bool { return true }), receiptsWhere(failing, func(m member) bool { return m.active }))
 	if err != nil {
 		return err
 	}

@@ -23,9 +23,10 @@ const (
 		where series = (select series from benchd_private.workloads where id = shown.workload_id))`
 )
 
-// SweepsThatOnlyFail looks at the runs since a time, and leaves out the failures that an alert on a series stands for.
+// SweepsThatOnlyFail looks at the runs since a time. It leaves out the failures that alerts stand for:
+// shown are the receipts of all alerts whose series have not recovered, and active those of the open ones.
 // A run that is all skipped or retracted counts neither way.
-func SweepsThatOnlyFail(ctx context.Context, tx pgx.Tx, since time.Time) ([]FailingSweep, error) {
+func SweepsThatOnlyFail(ctx context.Context, tx pgx.Tx, since time.Time, shown, active []string) ([]FailingSweep, error) {
 	rows, _ := tx.Query(ctx, `
 		with ended as materialized (
 			select id, name, sweep, host, started_at from benchd_private.runs
@@ -50,25 +51,19 @@ func SweepsThatOnlyFail(ctx context.Context, tx pgx.Tx, since time.Time) ([]Fail
 			join benchd_private.runs run using (id)
 			cross join lateral (select * from benchd_private.receipts r where run_id = run.id and `+isStandingFailure+` limit 1) failure) f
 		where f.ids is not null and not exists (
-			select from benchd_private.alerts a join benchd_private.alert_series m on m.alert_id = a.id
-			join benchd_private.receipts shown on shown.id = m.step ->> 'receipt'
-			where a.kind = 'failed' and m.recovered_at is null and shown.run_id = any(s.ids)
+			select from benchd_private.receipts shown where shown.id = any($2) and shown.run_id = any(s.ids)
 				-- An alert that was closed speaks only for the series that it showed.
-				and (a.state in ('suspect', 'open', 'confirmed') and shown.run_id = any(f.ids) or exists (
-					select from benchd_private.receipts r where r.run_id = f.ids[1] and `+isOfShownSeries+`)))`, since)
+				and (shown.id = any($3) and shown.run_id = any(f.ids) or exists (
+					select from benchd_private.receipts r where r.run_id = f.ids[1] and `+isOfShownSeries+`)))`, since, shown, active)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[FailingSweep])
 }
 
-// SpansOfWithdrawnFailures returns the series whose alerts rest only on retracted launches that crashed
-// before they named a test. Those have a series of their own, which sweeps may share, so no run leads to the alert's.
-func SpansOfWithdrawnFailures(ctx context.Context, tx pgx.Tx, newest int) ([]Span, error) {
+// FailuresThatAreWithdrawn returns those among some retracted ones after which their sweep has no other in their series.
+func FailuresThatAreWithdrawn(ctx context.Context, tx pgx.Tx, retracted []string) ([]string, error) {
 	rows, _ := tx.Query(ctx, `
-		select distinct m.series::text, $1::int from benchd_private.alerts a join benchd_private.alert_series m on m.alert_id = a.id
-		join benchd_private.receipts shown on shown.id = m.step ->> 'receipt'
-		where a.kind = 'failed' and m.recovered_at is null and exists (select from benchd_private.standing_retractions where receipt_id = shown.id)
-			and not exists (
-				select from benchd_private.receipts r join benchd_private.runs run on run.id = r.run_id
-				where run.sweep is not distinct from (select sweep from benchd_private.runs where id = shown.run_id)
-					and r.measured_at < shown.measured_at is not true and `+isOfShownSeries+` and `+isStandingFailure+`)`, newest)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[Span])
+		select id from benchd_private.receipts shown where id = any($1) and not exists (
+			select from benchd_private.receipts r join benchd_private.runs run on run.id = r.run_id
+			where run.sweep is not distinct from (select sweep from benchd_private.runs where id = shown.run_id)
+				and r.measured_at < shown.measured_at is not true and `+isOfShownSeries+` and `+isStandingFailure+`)`, retracted)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
