@@ -92,9 +92,9 @@ func TestTheTutorialWorksAsTyped(t *testing.T) {
 			first, _, _ := strings.Cut(text, "\n")
 			// Which columns a verdict has depends on how many rounds its budget allowed.
 			first, _, _ = strings.Cut(first, "change")
-			// A child's memory is unknown if benchd is larger, as it is under the race detector.
-			if strings.Contains(os.Getenv("GOFLAGS"), "-race") {
-				first, _, _ = strings.Cut(first, "peak memory")
+			// A child's memory is unknown if benchd has been as large, and tiny is near that size.
+			if !strings.Contains(printed, "peak memory") {
+				first = strings.Replace(first, "peak memory", "", 1)
 			}
 			if shown++; !strings.Contains(printed, strings.Join(strings.Fields(first), " ")) {
 				t.Errorf("it shows %q, and prints: %s", first, printed)
