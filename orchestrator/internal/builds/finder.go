@@ -143,20 +143,24 @@ func (f *Finder) CheckRefs(ctx context.Context, builds []sweep.Build) error {
 		if build.Ref == "" || build.IsKept() {
 			continue
 		}
-		f.repository = cmp.Or(f.repository, RepositoryOf(f.Sweep, f.Cache))
-		if _, err := f.repository.resolve(ctx, cmp.Or(f.Commits[build.Ref], build.Ref)); err != nil {
+		if _, err := f.resolve(ctx, build.Ref); err != nil {
 			return f.Sweep.ErrorAt("builds", err)
 		}
 	}
 	return nil
 }
 
-func (f *Finder) build(ctx context.Context, p *Program) (err error) {
+// resolve returns the commit that a ref stands for in this run, and sets f.repository.
+func (f *Finder) resolve(ctx context.Context, ref string) (commit string, err error) {
 	f.repository = cmp.Or(f.repository, RepositoryOf(f.Sweep, f.Cache))
-	repository, ref, tracked := f.repository, p.build.Ref, f.Sweep.TrackedRefs()
-	if p.Commit, err = repository.resolve(ctx, cmp.Or(f.Commits[ref], ref)); err != nil {
+	return f.repository.resolve(ctx, cmp.Or(f.Commits[ref], ref))
+}
+
+func (f *Finder) build(ctx context.Context, p *Program) (err error) {
+	if p.Commit, err = f.resolve(ctx, p.build.Ref); err != nil {
 		return err
 	}
+	repository, ref, tracked := f.repository, p.build.Ref, f.Sweep.TrackedRefs()
 	if repository.hasUncommittedChanges(ctx, p.Commit) {
 		f.Notice(ref + " is built as committed, without the changes in your checkout")
 	}
