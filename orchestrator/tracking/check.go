@@ -237,16 +237,19 @@ func (c *checker) judgeNamelessFixes(ctx context.Context, nameless []store.Serie
 	if len(nameless) == 0 {
 		return nil
 	}
-	fixed, err := c.members(ctx, `a.kind = 'failed' and a.state = 'fixed' and m.recovered_at is null`)
+	fixed, err := c.members(ctx, stillFailing+` and a.state = 'fixed'`)
 	if err != nil {
 		return err
 	}
 	for _, m := range fixed {
 		for _, series := range nameless {
-			// Other sweeps' failures may look the same.
 			shown, ok := lo.Find(series.Points, func(p store.Point) bool { return p.Failure == m.step.Receipt })
+			if !ok {
+				continue
+			}
+			// Other sweeps' failures may look the same.
 			own := lo.Filter(series.Points, func(p store.Point, _ int) bool { return p.Sweep == shown.Sweep })
-			if !ok || !m.failsSinceItsFix(own) {
+			if !m.failsSinceItsFix(own) {
 				continue
 			}
 			from, err := c.originOf(ctx, own[len(own)-1].Run)

@@ -176,11 +176,14 @@ func (c *checker) onlyFailing(ctx context.Context, pulses map[source]pulse) erro
 		return err
 	}
 	for _, s := range sweeps {
+		if len(s.Starts) < 2 {
+			continue
+		}
 		from, err := c.originOf(ctx, s.Newest)
 		if err != nil {
 			return err
 		}
-		if len(s.Starts) < 2 || from.sweep == nil || from.alerts.Off {
+		if from.sweep == nil || from.alerts.Off {
 			continue
 		}
 		if own, since := (source{s.Sweep, s.Place}), s.Starts[len(s.Starts)-1]; from.sweep.Schedule != nil || !pulses[own].overdue.IsZero() {
