@@ -134,6 +134,15 @@ func TestAUsersFieldNamedOriginIsNoFault(t *testing.T) {
 	d.expectImport("1 new, 0 known", "own.jsonl")
 }
 
+// deskWithTable has imported a CSV, whose lines are given with spaces between them.
+func deskWithTable(t *testing.T, lines string) *desk {
+	t.Helper()
+	d := newDesk(t)
+	d.write("t.csv", strings.ReplaceAll(lines, " ", "\n")+"\n")
+	d.run(0, "import", "t.csv")
+	return d
+}
+
 func TestLabelsThatBothSidesUsePairWithTheirLike(t *testing.T) {
 	t.Parallel()
 	for rows, want := range map[string]string{
@@ -142,9 +151,7 @@ func TestLabelsThatBothSidesUsePairWithTheirLike(t *testing.T) {
 		"main,150,main small,300,main main,151,pr small,302,pr": "main 1 unreplicated;small 2 unreplicated",
 		"before,150,main after,160,pr":                          "10 unreplicated",
 	} {
-		d := newDesk(t)
-		d.write("t.csv", "label,tok_per_sec,build\n"+strings.ReplaceAll(rows, " ", "\n")+"\n")
-		d.run(0, "import", "t.csv")
+		d := deskWithTable(t, "label,tok_per_sec,build "+rows)
 		d.expect(`select string_agg(concat_ws(' ', conditions ->> 'label', delta, verdict), ';' order by conditions ->> 'label') from delta('build=main', 'build=pr')`, want)
 		if strings.Contains(want, "small") {
 			d.run(0, "delta", "build=main", "build=pr").says("label", "small")
@@ -164,9 +171,7 @@ func TestALabelIsNotSetAgainstAnotherWhereOneIsMissing(t *testing.T) {
 		"big,100,main,32 fused,50,pr,32":  "32 unreplicated;8 big unreplicated;8 small unreplicated",
 		"tiny,300,main,32":                "32 tiny unmatched;8 big unreplicated;8 small unreplicated",
 	} {
-		d := newDesk(t)
-		d.write("t.csv", strings.ReplaceAll("label,tok_per_sec,build,batch big,100,main,8 small,200,main,8 big,100,pr,8 small,200,pr,8 "+rows+" ", " ", "\n"))
-		d.run(0, "import", "t.csv")
+		d := deskWithTable(t, "label,tok_per_sec,build,batch big,100,main,8 small,200,main,8 big,100,pr,8 small,200,pr,8 "+rows)
 		d.expect(`select string_agg(row, ';' order by row) from delta('build=main', 'build=pr'),
 			concat_ws(' ', conditions ->> 'batch', conditions ->> 'label', verdict) row`, want)
 	}

@@ -8,17 +8,24 @@ import (
 	"github.com/benchd-dev/benchd/receipts/store/storetest"
 )
 
-func TestViewsAndGrantsOnThePublicFunctionsSurviveAnUpgrade(t *testing.T) {
-	t.Parallel()
-	l := &lab{t: t, url: storetest.URL(t)}
-	var err error
-	if l.Store, err = store.OpenAtVersion(t.Context(), l.url, 10); err != nil {
+// firstReleaseLab has a database as that release left it.
+func firstReleaseLab(t *testing.T) *lab {
+	t.Helper()
+	url := storetest.URL(t)
+	db, err := store.OpenAtVersion(t.Context(), url, 10)
+	if err != nil {
 		t.Fatal(err)
 	}
-	defer l.Close()
+	t.Cleanup(db.Close)
+	return &lab{Store: db, t: t, url: url}
+}
+
+func TestViewsAndGrantsOnThePublicFunctionsSurviveAnUpgrade(t *testing.T) {
+	t.Parallel()
+	l := firstReleaseLab(t)
 	l.run(l.cell("quant=A", 100, 101, 100), l.cell("quant=B", 200, 201, 202))
 	conn := l.conn()
-	_, err = conn.Exec(t.Context(), `
+	_, err := conn.Exec(t.Context(), `
 		create view mine as select verdict, (select count(*) from benchd.find('quant=A')) from benchd.delta('quant=A', 'quant=B');
 		revoke execute on function benchd.delta from public; grant execute on function benchd.delta to pg_monitor;
 		insert into benchd_private.daemons (id, host, home, pid, devices, sweeps, broken) values ('old', 'h', '/', 1, '[]', '{}', '{}')`)
@@ -61,14 +68,9 @@ func TestAnOlderDaemonCanNeitherStartNorTurnDownAJob(t *testing.T) {
 
 func TestAReaderKeepsItsFunctionsWhereNewOnesAreNotPublic(t *testing.T) {
 	t.Parallel()
-	l := &lab{t: t, url: storetest.URL(t)}
-	var err error
-	if l.Store, err = store.OpenAtVersion(t.Context(), l.url, 10); err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
+	l := firstReleaseLab(t)
 	conn := l.conn()
-	_, err = conn.Exec(t.Context(), `
+	_, err := conn.Exec(t.Context(), `
 		grant select on all tables in schema benchd, benchd_private to pg_monitor; alter default privileges revoke execute on functions from public;
 		create table mine of benchd.comparison`)
 	if err != nil {
