@@ -121,7 +121,7 @@ func abArguments(cmd *cobra.Command, args []string, source sourceFlags, self boo
 	if sides = args; len(args) > 0 {
 		info, missing := os.Stat(args[0])
 		isSide := (missing != nil || info.IsDir()) && (strings.Contains(args[0], "=") || source.repository != "" && !strings.HasSuffix(args[0], "ml"))
-		if !isSide && (len(args) > most || len(source.models) == 0) {
+		if !isSide && (len(args) > most || source.models.String() == "") {
 			file, sides = args[0], args[1:]
 		}
 	}

@@ -42,11 +42,12 @@ func (f *alertFlags) filter() (filter tracking.AlertFilter, err error) {
 	if !f.all && len(f.states) == 0 {
 		filter.ClosedSince = time.Now().Add(-closedAreListedFor)
 	}
-	var faults [3]error
+	var faults [4]error
 	filter.States, faults[0] = among("--state", f.states, receipts.AlertStates())
 	filter.Kinds, faults[1] = among("--kind", f.kinds, receipts.AlertKinds())
 	f.failOn, faults[2] = among("--fail-on", f.failOn, []string{"open", "confirmed", "slower", "memory", "failed", "silent"})
-	return filter, cmp.Or(cmp.Or(faults[:]...), checkCanTrip(filter, f.failOn))
+	faults[3] = checkCanTrip(filter, f.failOn)
+	return filter, cmp.Or(faults[:]...)
 }
 
 // checkCanTrip refuses a gate that the filter leaves no alert to.

@@ -39,7 +39,7 @@ func (f *sourceFlags) register(cmd *cobra.Command) {
 // sweepOf loads the file, which may be "". With --print-sweep it prints the sweep too.
 func (a *app) sweepOf(cmd *cobra.Command, file string, f sourceFlags, sides ...string) (s *sweep.Sweep, err error) {
 	dir, err := os.Getwd()
-	model := lo.LastOrEmpty(f.models)
+	model := f.models.String()
 	a.noteOverridden(f)
 	switch {
 	case err != nil:
